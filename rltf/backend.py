@@ -1,0 +1,98 @@
+"""TensorFlow, imported quietly on first use, and the choice of how it runs a model."""
+
+import contextlib
+import functools
+import os
+import platform
+import re
+import sys
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+Engine = Literal["xla", "graph", "eager"]
+Precision = Literal["float32", "bfloat16"]
+
+# Up to this many multiplications in a forward pass of one batch, the cost of starting each operation outweighs the
+# arithmetic, and XLA on one core beats the plain graph on two.
+SMALL_WORK = 4_000_000
+
+
+@functools.cache
+def _tensorflow() -> ModuleType:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # oneDNN's banner ignores the log level and is written from C++, so the descriptor itself is muted.
+    sys.stderr.flush()
+    stderr, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    try:
+        os.dup2(null, 2)
+        import tensorflow
+    finally:
+        os.dup2(stderr, 2)
+        os.close(stderr)
+        os.close(null)
+    return tensorflow
+
+
+class _LazyTensorFlow:
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") and name != "__version__":  # Probes by pydantic, pytest and inspect.
+            raise AttributeError(name)
+        return vars(self).setdefault(name, getattr(_tensorflow(), name))
+
+
+if TYPE_CHECKING:
+    import tensorflow as tf
+else:
+    tf = _LazyTensorFlow()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How TensorFlow runs a model. Every field changes the last bits of its results."""
+
+    engine: Engine = "graph"
+    precision: Precision = "float32"
+    threads: int = 1
+    device: str = "/CPU:0"
+
+
+def make_plan(
+    work: int, convolutions: bool, engine: Engine | Literal["auto"], precision: Precision, threads: int
+) -> Plan:
+    """Choose from the model's size and the machine, never from timing, and start TensorFlow accordingly.
+
+    `work` counts the multiplications in a forward pass of one batch; `threads` is 0 to choose that too.
+    """
+    small = work <= SMALL_WORK and not convolutions
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if not threads:
+        # The branches of an update (actor, critic, targets) run side by side, which beats splitting each product.
+        threads = 1 if small else min(cores, 8) if convolutions else min(max(cores // 2, 1), 4)
+    with contextlib.suppress(RuntimeError):  # The counts freeze when TensorFlow starts: the first agent sets them.
+        tf.config.threading.set_intra_op_parallelism_threads(threads)
+        tf.config.threading.set_inter_op_parallelism_threads(min(cores, 4))
+    return Plan(
+        engine=("xla" if small else "graph") if engine == "auto" else engine,
+        precision=precision,
+        threads=tf.config.threading.get_intra_op_parallelism_threads() or cores,
+        device="/GPU:0" if not small and tf.config.list_physical_devices("GPU") else "/CPU:0",
+    )
+
+
+def cpu_name() -> str:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return found[1]
+    return platform.processor() or platform.machine()
+
+
+def describe_runtime(plan: Plan) -> dict[str, Any]:
+    """Everything outside a run's settings that changes its last bits. The CPU's features decide which kernels run."""
+    features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    versions = {name: sys.modules[name].__version__ for name in ("tensorflow", "numpy", "gymnasium")}
+    present = " ".join(sorted(name for name, present in features.items() if present))
+    return asdict(plan) | versions | {"cpu": cpu_name(), "cpu_features": present}

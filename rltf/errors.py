@@ -1,0 +1,19 @@
+"""The errors that rltf explains itself, which the command line shows without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UsageError(ValueError):
+    """Wrong input. The command exits with status 2."""
+
+
+class RunError(RuntimeError):
+    """A run cannot go on: a NaN, a full disk. The command exits with status 1."""
+
+
+def did_you_mean(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or nothing if none is near."""
+    by_lower_case = {option.lower(): option for option in valid}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""

@@ -1,0 +1,112 @@
+"""How a setting is declared. Its flag, config key, Python keyword and help all come from that one declaration."""
+
+import json
+from collections.abc import Mapping
+from decimal import Decimal, InvalidOperation
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
+
+from rltf.errors import UsageError, did_you_mean
+from rltf.schedules import as_schedule
+
+Fixed = Literal["network", "run"]
+
+
+def setting(default: Any, help: str, *, fixed: Fixed | None = None, **limits: Any) -> Any:
+    """Declare a field of a `Settings` class. `limits` are pydantic's: ge, gt, le, lt, min_length.
+
+    A `fixed` setting cannot change on a restore. Those fixed by the "network" also come along with `load_model`.
+    """
+    return Field(default, description=help, json_schema_extra={"fixed": fixed}, **limits)
+
+
+class Settings(BaseModel):
+    """A frozen, validated group of settings."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True, validate_default=True)
+
+    @classmethod
+    def check(cls, values: Mapping[str, Any], origins: Mapping[str, str] | None = None) -> Self:
+        """Build from numbers or text, or raise a UsageError that names the setting and the file that it came from."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+        reason = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+        if not problem["loc"]:
+            raise UsageError(reason)
+        name = str(problem["loc"][0])
+        origin = f"{origins[name]}: " if origins and name in origins else ""
+        if name not in cls.model_fields:
+            raise UsageError(f"{origin}there is no setting {name!r}.{did_you_mean(name, cls.model_fields)}")
+        raise UsageError(f"{origin}{label(name)} cannot be {values.get(name)!r}: {reason}")
+
+    @classmethod
+    def fixed_by(cls, *kinds: Fixed) -> list[str]:
+        extras = {name: field.json_schema_extra for name, field in cls.model_fields.items()}
+        return [name for name, extra in extras.items() if isinstance(extra, dict) and extra["fixed"] in kinds]
+
+
+def flag(name: str) -> str:
+    return "--import" if name == "imports" else "--" + name.replace("_", "-")
+
+
+def label(name: str) -> str:
+    """A setting's name for a message that is read both at the command line and in Python."""
+    return f"{name} ({flag(name)})"
+
+
+def _count(value: Any) -> int:
+    try:
+        number = Decimal(str(value))
+    except InvalidOperation:
+        raise ValueError("should be a whole number, written like 100000, 100_000 or 1e5") from None
+    if not number.is_finite() or number != number.to_integral_value():
+        raise ValueError("should be a whole number")
+    if abs(number) >= 2**63:
+        raise ValueError("should be less than 2^63")
+    return int(number)
+
+
+def check_count(name: str, value: Any, least: int) -> int:
+    """For a count that is an argument and not a setting."""
+    try:
+        if (count := _count(value)) < least:
+            raise ValueError(f"should be at least {least}")
+    except ValueError as error:
+        raise UsageError(f"{name} cannot be {value!r}: {error}") from None
+    return count
+
+
+def _schedule(value: Any) -> float | str:
+    if isinstance(value, bool) or not (isinstance(value, str) or hasattr(value, "__float__")):
+        raise ValueError("should be a number, or a text such as linear:1e-3:1e-5")
+    as_schedule(value, steps=1)
+    return value if ":" in str(value) else float(value)
+
+
+def parse_json_object(value: Any) -> Any:
+    try:
+        return json.loads(value) if isinstance(value, str) else value
+    except json.JSONDecodeError as error:
+        raise ValueError(f'should be JSON such as {{"g": 9.8}} ({error})') from None
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+def _interval(ends: tuple[float, ...]) -> tuple[float, ...]:
+    if ends and (len(ends) != 2 or ends[0] >= ends[1]):
+        raise ValueError("should be two numbers, the lower first")
+    return ends
+
+
+Count = Annotated[int, BeforeValidator(_count)]
+Widths = Annotated[tuple[Annotated[Count, Field(ge=1)], ...], BeforeValidator(_listed)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Interval = Annotated[tuple[float, ...], AfterValidator(_interval)]
+Scheduled = Annotated[float | str, BeforeValidator(_schedule)]
+# Written as JSON text, because TOML has no null.
+Keywords = Annotated[dict[str, Any], BeforeValidator(parse_json_object), PlainSerializer(lambda x: json.dumps(x))]

@@ -1,0 +1,70 @@
+"""The one way in which every part gives and takes its state."""
+
+import random
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+State = dict[str, Any]
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+
+def is_stateful(part: object) -> bool:
+    # Asked of the class, because old gym wrappers forward unknown attributes to the environment inside.
+    return hasattr(type(part), "state_dict") and hasattr(type(part), "load_state_dict")
+
+
+def get_state(part: Any) -> Any:
+    """The state of a random generator or of anything with `state_dict`. Plain data is its own state."""
+    if isinstance(part, np.random.Generator):
+        return part.bit_generator.state
+    if isinstance(part, np.random.RandomState):
+        return part.get_state(legacy=False)
+    if isinstance(part, random.Random):
+        return part.getstate()
+    if isinstance(part, list):
+        return [get_state(item) for item in part]
+    if isinstance(part, np.ndarray):
+        return part.copy()
+    return part.state_dict() if is_stateful(part) else part
+
+
+def set_state(part: Any, state: Any) -> Any:
+    """Give `part` a state from `get_state`. Returns the part, or for plain data the value that replaces it."""
+    if isinstance(part, np.random.Generator):
+        part.bit_generator.state = state
+    elif isinstance(part, np.random.RandomState):
+        part.set_state(state)
+    elif isinstance(part, random.Random):
+        part.setstate(state)
+    elif is_stateful(part):
+        part.load_state_dict(state)
+    elif isinstance(part, list) and len(part) == len(state):
+        return [set_state(item, item_state) for item, item_state in zip(part, state, strict=True)]
+    else:
+        return get_state(state)
+    return part
+
+
+class Stateful:
+    """A part whose state is the attributes that `saved` names."""
+
+    saved: tuple[str, ...] = ()
+
+    def state_dict(self) -> State:
+        return {name: get_state(getattr(self, name)) for name in self.saved}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, set_state(getattr(self, name, None), value))
+
+
+def same_state(first: Any, second: Any) -> bool:
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(same_state(first[key], second[key]) for key in first)
+    if isinstance(first, list | tuple) and isinstance(second, list | tuple):
+        return len(first) == len(second) and all(map(same_state, first, second))
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first.shape == second.shape and first.tobytes() == second.tobytes()
+    return type(first) is type(second) and bool(first == second or (first != first and second != second))

@@ -1,0 +1,22 @@
+"""Random streams: one for each consumer, all from the run's seed."""
+
+import zlib
+
+import numpy as np
+
+
+class Streams:
+    """Streams are keyed by name, so adding or using one consumer never shifts another."""
+
+    def __init__(self, seed: int, key: tuple[int, ...] = ()) -> None:
+        self._seed, self._key = seed, key
+
+    def child(self, name: str, index: int = 0) -> "Streams":
+        return Streams(self._seed, (*self._key, zlib.crc32(name.encode()), index))
+
+    def generator(self, name: str, index: int = 0) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=self.child(name, index)._key))
+
+    def seed(self, name: str, index: int = 0) -> int:
+        """An integer for code that seeds itself. It has 31 bits, which is all that some simulators take."""
+        return int(self.generator(name, index).integers(2**31))
