@@ -1,0 +1,69 @@
+"""Actions in the policy's units, and their translation to the environment's own space."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rltf.errors import UsageError
+
+# Environments write "no bound" as the largest float about as often as they write infinity.
+_UNBOUNDED = 1e30
+
+
+class ActionSpec(ABC):
+    """`shape` and `dtype` are those of one action in the policy's units. Every method takes a batch."""
+
+    space: Any
+    size: int  # the dimensions of a continuous action, or the number of discrete ones
+    shape: tuple[int, ...]
+    dtype: type
+
+    @abstractmethod
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        """New actions that the environment's space contains."""
+
+    @abstractmethod
+    def from_env(self, actions: Any, count: int) -> np.ndarray:
+        """A user's `count` actions, in the policy's units."""
+
+    @abstractmethod
+    def uniform(self, rng: np.random.Generator, count: int) -> np.ndarray: ...
+
+
+class BoundedActions(ActionSpec):
+    """A Box of any shape, as a flat vector in which -1 and 1 are the bounds."""
+
+    dtype = np.float32
+
+    def __init__(self, space: spaces.Space) -> None:
+        if not isinstance(space, spaces.Box):
+            raise UsageError(f"this agent needs continuous actions (a Box), but the environment's are {space}")
+        self.space, self.size = space, math.prod(space.shape)
+        self.shape = (self.size,)
+        self._low, self._high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
+        for name, bound in (("lower", self._low), ("upper", self._high)):
+            for index in np.flatnonzero(np.abs(bound) > _UNBOUNDED):
+                raise UsageError(
+                    f"this agent squashes actions into their bounds, but the {name} bound of action {index} is "
+                    f"{bound[index]:g}; give the action space finite bounds"
+                )
+        self._centre, self._radius = (self._high + self._low) / 2, (self._high - self._low) / 2
+        self._whole = np.dtype(space.dtype).kind != "f"
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        scaled = np.minimum(np.maximum(actions * self._radius + self._centre, self._low), self._high)
+        return (np.rint(scaled) if self._whole else scaled).astype(self.space.dtype).reshape(-1, *self.space.shape)
+
+    def from_env(self, actions: Any, count: int) -> np.ndarray:
+        if np.size(actions) != count * self.size:
+            raise UsageError(
+                f"expected {count} actions of the shape {self.space.shape}, not the shape {np.shape(actions)}"
+            )
+        offset = np.reshape(actions, (count, self.size)) - self._centre
+        return (offset / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
+
+    def uniform(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)

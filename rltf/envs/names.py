@@ -1,0 +1,125 @@
+"""From the names that users type (ids, module:function, module:Class=JSON) to the things that they name."""
+
+import functools
+import importlib
+import re
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import get_env_id, parse_env_id
+
+from rltf.errors import UsageError, did_you_mean
+from rltf.settings import parse_json_object
+
+# The extra that brings each optional package, by a word of the error that Gymnasium raises without it.
+_EXTRAS = {"box2d": "box2d", "pygame": "render"}
+
+
+def module_of(name: str) -> str | None:
+    """The module that a name would import."""
+    return name.partition(":")[0] if ":" in name else None
+
+
+def import_module(name: str) -> ModuleType:
+    """Import a user's module, which may lie in the working directory."""
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name) or name.endswith(".py"):
+        raise UsageError(f"{name!r} is not a module's name; write envs.robot for the file envs/robot.py")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # The module is there, and its own import failed.
+        nearby = did_you_mean(name, [file.stem for file in Path.cwd().glob("*.py")])
+        raise UsageError(f"there is no module {name!r}, installed or in {Path.cwd()}.{nearby}") from None
+
+
+def import_object(name: str) -> Any:
+    module_name, _, attribute = name.partition(":")
+    if not attribute:
+        raise UsageError(f"{name!r} should be written module:Name")
+    module = import_module(module_name)
+    if not callable(getattr(module, attribute, None)):
+        raise UsageError(f"{module_name} has no class or function {attribute!r}.{did_you_mean(attribute, dir(module))}")
+    return getattr(module, attribute)
+
+
+def find_wrapper(name: str) -> Callable[..., Any]:
+    target, _, keywords = name.partition("=")
+    try:
+        bound = dict(parse_json_object(keywords or "{}"))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"the arguments of the wrapper {target} {error}") from None
+    return functools.partial(import_object(target), **bound)
+
+
+def resolve_env(name: str) -> str:
+    """The name under which an environment is made: a retired id becomes the nearest maintained version."""
+    module_name, env_id = module_of(name), name.rpartition(":")[2]
+    if module_name is None:
+        return _maintained(env_id)
+    module = import_module(module_name)
+    if env_id in gymnasium.registry or callable(getattr(module, env_id, None)):
+        return name
+    nearest = did_you_mean(env_id, [*dir(module), *gymnasium.registry])
+    raise UsageError(f"{module_name} neither defines nor registers {env_id!r}.{nearest}")
+
+
+def _maintained(env_id: str) -> str:
+    try:
+        namespace, task, version = parse_env_id(env_id)
+    except gymnasium.error.Error:
+        namespace, task, version = None, env_id, None
+    # Gymnasium keeps the MuJoCo v2 and v3 ids registered, with an entry point that only raises.
+    versions = sorted(
+        spec.version or 0
+        for spec in gymnasium.registry.values()
+        if (spec.namespace, spec.name) == (namespace, task)
+        and getattr(spec.entry_point, "__name__", "") != "_raise_mujoco_py_error"
+    )
+    if versions and version is None:
+        return env_id if env_id in gymnasium.registry else get_env_id(namespace, task, versions[-1])
+    for candidate in versions:
+        if candidate >= (version or 0):
+            return get_env_id(namespace, task, candidate)
+    raise UsageError(
+        f"there is no environment {env_id!r}.{did_you_mean(env_id, gymnasium.registry)} "
+        "For one that a module registers, write module:ID or pass --import MODULE."
+    )
+
+
+def find_env(name: str) -> str | Callable[..., Any]:
+    """The registered id, or the function, that a name stands for."""
+    name = resolve_env(name)
+    env_id = name.rpartition(":")[2]
+    return env_id if env_id in gymnasium.registry else import_object(name)
+
+
+def make_registered(env_id: str, keywords: dict[str, Any]) -> Any:
+    if "mujoco" in str(gymnasium.spec(env_id).entry_point):
+        _route_mujoco_warnings()
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return gymnasium.make(env_id, **{"disable_env_checker": True, **keywords})
+    except gymnasium.error.DependencyNotInstalled as error:
+        extra = next((extra for word, extra in _EXTRAS.items() if word in str(error).lower()), None)
+        remedy = f'run `pip install ".[{extra}]"` in the rltf checkout' if extra else str(error)
+        raise UsageError(f"{env_id} needs a package that is not installed: {remedy}") from None
+
+
+def _route_mujoco_warnings() -> None:
+    """By default MuJoCo appends them to a file in the working directory, deprecations in Gymnasium's models too."""
+    import mujoco
+
+    def warn(message: str) -> None:
+        if "deprecated" not in message:
+            print(f"MuJoCo: {message}", file=sys.stderr)
+
+    if mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(warn)

@@ -1,0 +1,209 @@
+"""One environment that can be brought back to any step without pickling it.
+
+The journal holds the environment's random generators and `state_dict`s from just before the episode's reset, then
+each action, and a checksum of each observation and reward. Replaying it stops at the first difference.
+"""
+
+import contextlib
+import copy
+import struct
+import zlib
+from array import array
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
+
+from rltf.envs.base import Detour, Effect, as_reward, layers_of
+from rltf.envs.observations import Frames, ObservationSpec
+from rltf.envs.spaces import leaf_spaces
+from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, set_state
+
+LONGEST_REPLAY = 100_000
+_OUTCOME = struct.Struct("d??")
+
+
+@contextlib.contextmanager
+def global_stream(bits: np.random.MT19937) -> Iterator[None]:
+    """Serve `np.random.rand` and its kin from `bits`, and leave the caller's own sequence alone.
+
+    They are a Mersenne Twister, so that after `np.random.seed` an environment draws what it would outside rltf.
+    """
+    outer = get_bit_generator()
+    set_bit_generator(bits)
+    try:
+        yield
+    finally:
+        set_bit_generator(outer)
+
+
+class ReplayableEnv:
+    """Writes its observations into one row of `frames`. It has a private stream behind `np.random`."""
+
+    def __init__(self, env: gymnasium.Env, observations: ObservationSpec, frames: Frames, row: int) -> None:
+        self.seed: int | None = None  # for the next reset alone
+        self._env, self._observations, self._frames, self._row = env, observations, frames, row
+        self._own_frames = [frame[row : row + 1] for frame in frames.values()]
+        self._layers = layers_of(env)
+        self._stateful = [layer for layer in self._layers if is_stateful(layer)]
+        self._spaces = [leaf for space in (env.observation_space, env.action_space) for _, leaf in leaf_spaces(space)]
+        self._scalar_action = isinstance(env.action_space, gymnasium.spaces.Discrete)
+        self._global = np.random.Generator(np.random.MT19937(0))
+        self._bits: Any = self._global.bit_generator
+        self._start: State | None = None
+        self._checksums: array[int]
+        self._changes: dict[int, list[Any]]  # by the step after which callbacks made them
+        self._noted: tuple[int, list[Any]] | None
+        self._clear_journal()
+
+    @property
+    def time_limit(self) -> int | None:
+        return min((layer._max_episode_steps for layer in self._layers if isinstance(layer, TimeLimit)), default=None)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        holders = [layer for layer in reversed(self._layers) if hasattr(layer, name)]
+        if not holders:
+            raise AttributeError(f"{self._env} has no attribute {name!r}")
+        setattr(holders[0], name, value)
+
+    def reset(self) -> None:
+        seed, self.seed = self.seed, None
+        self._start = {"seed": seed, **self._capture()}
+        self._clear_journal()
+        if seed is not None:
+            self._bits.state = np.random.MT19937(seed).state
+            for space in self._spaces:
+                space.seed(int(self._global.integers(2**31)))
+        with global_stream(self._bits):
+            observation, _ = self._env.reset(seed=seed)
+        self._observations.write(observation, self._frames, self._row)
+        self._checksums.append(self._checksum(b""))
+
+    def step(self, action: np.ndarray) -> Effect:
+        journalled = len(self._checksums) <= LONGEST_REPLAY
+        if journalled:
+            self._actions += action.tobytes()
+        outer = get_bit_generator()  # `global_stream`, without the cost of a generator on every step
+        set_bit_generator(self._bits)
+        try:
+            observation, reward, terminated, truncated, info = self._env.step(
+                action[()] if self._scalar_action else action
+            )
+        finally:
+            set_bit_generator(outer)
+        effect = Effect(as_reward(reward), bool(terminated), bool(truncated), info)
+        self._observations.write(observation, self._frames, self._row)
+        self._length += 1
+        if journalled:
+            self._checksums.append(self._checksum(_OUTCOME.pack(*effect[:3])))
+        return effect
+
+    def note_changes(self) -> None:
+        """Journal the `state_dict`s if they differ from those of an earlier call at the same step."""
+        if not self._stateful or self._length > LONGEST_REPLAY:
+            return
+        states = self._states()
+        if self._noted is not None and self._noted[0] == self._length and not same_state(self._noted[1], states):
+            self._changes[self._length] = states
+        self._noted = (self._length, states)
+
+    def snapshot(self) -> State:
+        return {
+            "seed": self.seed,
+            "start": self._start,
+            "length": self._length,
+            "actions": np.frombuffer(bytes(self._actions), self._env.action_space.dtype),
+            "checksums": np.array(self._checksums, np.uint32),
+            "changes": dict(self._changes),
+            "now": self._capture(),
+        }
+
+    def recover(self, snapshot: State, replay: bool) -> Detour | None:
+        """Go back to a snapshot: by replay, or failing that through the `state_dict`s alone."""
+        detour = None
+        if snapshot["start"] is not None:
+            if not replay:
+                detour = Detour("a realtime run never replays actions")
+            elif reason := self._replay(snapshot):
+                detour = Detour(reason, restarts=not self._self_contained())
+                if not detour.restarts:
+                    self._adopt(snapshot)
+        self._apply(snapshot["now"])
+        self.seed = snapshot["seed"]
+        return detour
+
+    def _replay(self, snapshot: State) -> str | None:
+        if self._env.spec is not None and self._env.spec.nondeterministic:
+            return "it is registered as nondeterministic"
+        if snapshot["length"] > LONGEST_REPLAY:
+            return f"its episode is longer than {LONGEST_REPLAY:,} steps"
+        if snapshot["start"]["seed"] is None:
+            self.seed = 0
+            self.reset()  # Generators are often made by the first reset.
+        self._apply(snapshot["start"])
+        self.seed = snapshot["start"]["seed"]
+        self.reset()
+        actions = snapshot["actions"].reshape(-1, *self._env.action_space.shape or ()).copy()
+        for step, expected in enumerate(snapshot["checksums"]):
+            if self._checksums[-1] != expected:
+                return f"replaying its episode gave another observation or reward at step {step}"
+            if step in snapshot["changes"]:
+                self._load_states(snapshot["changes"][step])
+            if step < len(actions):
+                self.step(actions[step, ...])
+        self._changes = dict(snapshot["changes"])
+        return None
+
+    def _self_contained(self) -> bool:
+        """Whether the environment itself has a `state_dict`, and no wrapper has state that is unknown."""
+        known = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
+        *wrappers, core = self._layers
+        return is_stateful(core) and all(is_stateful(layer) or type(layer) in known for layer in wrappers)
+
+    def _adopt(self, snapshot: State) -> None:
+        self.seed = 0
+        self.reset()
+        self._start, self._length, self._changes = snapshot["start"], snapshot["length"], dict(snapshot["changes"])
+        self._actions, self._checksums = bytearray(snapshot["actions"].tobytes()), array("I", snapshot["checksums"])
+        for layer in self._layers:
+            if isinstance(layer, TimeLimit):
+                layer._elapsed_steps = self._length
+
+    def _clear_journal(self) -> None:
+        self._length, self._actions, self._checksums = 0, bytearray(), array("I")
+        self._changes, self._noted = {}, None
+
+    def _checksum(self, outcome: bytes) -> int:
+        checksum = zlib.crc32(outcome)
+        for frame in self._own_frames:
+            checksum = zlib.crc32(frame.data, checksum)
+        return checksum
+
+    def _generators(self) -> dict[str, Any]:
+        found = {"global": self._global}
+        for depth, holder in enumerate([*self._layers, *self._spaces]):
+            found |= {f"{depth}.{name}": part for name, part in vars(holder).items() if type(part) in GENERATORS}
+        return found
+
+    def _capture(self) -> State:
+        return {
+            "generators": {name: get_state(rng) for name, rng in self._generators().items()},
+            "states": self._states(),
+        }
+
+    def _apply(self, captured: State) -> None:
+        self._load_states(captured["states"])
+        for name, rng in self._generators().items():
+            if name in captured["generators"]:
+                set_state(rng, captured["generators"][name])
+
+    def _states(self) -> list[Any]:
+        return [copy.deepcopy(layer.state_dict()) for layer in self._stateful]
+
+    def _load_states(self, states: list[Any]) -> None:
+        if len(states) == len(self._stateful):  # Otherwise it is another environment, as the replay will tell.
+            for layer, state in zip(self._stateful, states, strict=True):
+                layer.load_state_dict(copy.deepcopy(state))

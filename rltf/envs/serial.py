@@ -1,0 +1,60 @@
+"""Single environments, stepped one after another."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from rltf.envs.base import Detour, Effect, Envs
+from rltf.envs.replayable import ReplayableEnv
+from rltf.errors import UsageError
+from rltf.streams import Streams
+
+
+class SerialEnvs(Envs):
+    def __init__(self, envs: Sequence[gymnasium.Env], streams: Streams, info_keys: Sequence[str], owned: bool) -> None:
+        super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, info_keys, owned)
+        for env in envs:
+            if (env.observation_space, env.action_space) != (self.observation_space, self.action_space):
+                raise UsageError("the environments do not all have the same observation and action spaces")
+        self.envs = list(envs)
+        self._members = [ReplayableEnv(env, self.observations, self.frames, row) for row, env in enumerate(envs)]
+        self.time_limit = self._members[0].time_limit
+        self.restart(streams)
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        found = [env.get_wrapper_attr(name) for env in self.envs]
+        return tuple(attribute(*args, **kwargs) if callable(attribute) else attribute for attribute in found)
+
+    def set_attr(self, name: str, value: Any) -> None:
+        for member in self._members:
+            member.set_attr(name, value)
+
+    def note_changes(self) -> None:
+        for member in self._members:
+            member.note_changes()
+
+    def close(self) -> None:
+        for env in self.envs if self.owned else ():
+            env.close()
+
+    def _seed(self, indices: Sequence[int], streams: Streams) -> None:
+        for index in indices:
+            self._members[index].seed = streams.seed("env", index)
+
+    def _reset(self, indices: list[int]) -> None:
+        for index in indices:
+            self._members[index].reset()
+
+    def _step(self, actions: np.ndarray) -> list[Effect | None]:
+        return [member.step(actions[row, ...]) for row, member in enumerate(self._members)]
+
+    def _snapshot(self) -> Any:
+        return [member.snapshot() for member in self._members]
+
+    def _recover(self, snapshot: Any, replay: bool) -> dict[int, Detour]:
+        if not isinstance(snapshot, list):
+            return dict.fromkeys(range(self.count), Detour("it was saved from a vector environment"))
+        detours = [member.recover(saved, replay) for member, saved in zip(self._members, snapshot, strict=True)]
+        return {index: detour for index, detour in enumerate(detours) if detour}

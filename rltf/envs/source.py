@@ -1,0 +1,106 @@
+"""Makes the training and the evaluation environments from whatever the user gave."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import SyncVectorEnv, VectorEnv
+
+from rltf.envs.base import Envs
+from rltf.envs.legacy import as_gymnasium
+from rltf.envs.names import find_env, find_wrapper, make_registered
+from rltf.envs.replayable import global_stream
+from rltf.envs.serial import SerialEnvs
+from rltf.envs.settings import EnvSettings
+from rltf.envs.vector import VectorEnvs
+from rltf.errors import UsageError
+from rltf.settings import label
+from rltf.streams import Streams
+
+
+def is_instance(env: Any) -> bool:
+    """Whether this is an environment itself, and not a way to make one."""
+    return hasattr(env, "step") and not isinstance(env, type)
+
+
+class EnvSource:
+    """`objects` stand in for the settings of the same name where the user gave Python objects instead of text."""
+
+    def __init__(self, settings: EnvSettings, objects: Mapping[str, Any]) -> None:
+        self._given = {name: objects.get(name, getattr(settings, name)) for name in EnvSettings.model_fields}
+        self._settings = settings
+
+    @property
+    def has_eval_env(self) -> bool:
+        return bool(self._given["eval_env"] != "")
+
+    def training(self, streams: Streams) -> Envs:
+        env, keywords = self._given["env"], self._given["env_kwargs"]
+        if env == "":
+            raise UsageError(f"name an environment with {label('env')}, such as Pendulum-v1")
+        return self._make(env, keywords, self._settings.n_envs, streams, self._settings.render in ("train", "both"))
+
+    def evaluation(self, streams: Streams) -> Envs:
+        env, keywords = self._given["eval_env"], self._given["eval_env_kwargs"]
+        if not self.has_eval_env:
+            env, keywords = self._given["env"], self._given["env_kwargs"] | keywords
+        return self._make(env, keywords, 1, streams, self._settings.render in ("eval", "both"))
+
+    def _make(self, env: Any, keywords: dict[str, Any], count: int, streams: Streams, render: bool) -> Envs:
+        wrappers = [
+            find_wrapper(wrapper) if isinstance(wrapper, str) else wrapper for wrapper in self._given["wrapper"]
+        ]
+        maker = find_env(env) if isinstance(env, str) else env
+        if is_instance(maker) and (keywords or render):
+            raise UsageError("env_kwargs and render cannot apply to an environment that is already made")
+        shown = keywords | {"render_mode": "human"} if render else keywords
+        members = [self._build(maker, shown, streams, 0)]
+        if isinstance(members[0], VectorEnv):
+            vector = members[0]
+            if count not in (1, vector.num_envs):
+                raise UsageError(f"{label('n_envs')} is {count}, but the vector environment has {vector.num_envs}")
+            if type(vector) is not SyncVectorEnv:
+                if wrappers or self._settings.max_episode_steps:
+                    raise UsageError("wrapper and max_episode_steps cannot reach inside this vector environment")
+                return VectorEnvs(vector, streams, self._settings.info_keys, owned=not is_instance(maker))
+            members = list(vector.envs)  # Stepped one by one they are faster, and can be resumed exactly.
+        elif count > 1:
+            members += [self._build(maker, keywords, streams, index) for index in range(1, count)]
+            if len(set(map(id, members))) < count:
+                raise UsageError(
+                    f"{label('n_envs')} is {count}, which needs an id or a function that makes new environments"
+                )
+        members = [self._wrap(as_gymnasium(member), wrappers, registered=isinstance(maker, str)) for member in members]
+        return SerialEnvs(members, streams, self._settings.info_keys, owned=not is_instance(maker))
+
+    def _build(self, maker: Any, keywords: dict[str, Any], streams: Streams, index: int) -> Any:
+        if is_instance(maker):
+            return maker
+        with global_stream(np.random.MT19937(streams.seed("construction", index))):
+            if isinstance(maker, str):
+                limit = {"max_episode_steps": self._settings.max_episode_steps or None}
+                return _call(make_registered, maker, limit | keywords, name=maker)
+            if not callable(maker):
+                raise UsageError(f"{maker!r} is not an id, an environment or a function that makes one")
+            return _call(maker, name=getattr(maker, "__name__", "the environment"), keywords=keywords)
+
+    def _wrap(self, env: gymnasium.Env, wrappers: list[Callable[..., Any]], registered: bool) -> gymnasium.Env:
+        if self._settings.max_episode_steps and not registered:
+            env = gymnasium.wrappers.TimeLimit(env, self._settings.max_episode_steps)
+        for wrapper in wrappers:
+            env = _call(wrapper, env, name="a wrapper")
+        return env
+
+
+def _call(function: Callable[..., Any], *arguments: Any, name: str, keywords: dict[str, Any] | None = None) -> Any:
+    """Call a user's constructor. Arguments that it does not take are wrong input; any other error is its own."""
+    try:
+        return function(*arguments, **keywords or {})
+    except TypeError as error:
+        if not any(
+            words in str(error)
+            for words in ("unexpected keyword argument", "required positional argument", "required keyword-only")
+        ):
+            raise
+        raise UsageError(f"wrong arguments for {name}: {str(error).partition(' was raised from')[0]}") from None

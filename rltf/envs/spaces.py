@@ -1,0 +1,57 @@
+"""Spaces as plain data, so that a checkpoint can hold them, and from old gym without importing it."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from rltf.errors import UsageError
+from rltf.state import State
+
+
+def describe_space(space: Any) -> State:
+    """Plain data for a space of Gymnasium or of old gym, which names its classes alike."""
+    kinds = {base.__name__ for base in type(space).__mro__}
+    if "Box" in kinds:
+        dtype = getattr(space, "dtype", np.float32)
+        return {"kind": "Box", "low": np.asarray(space.low, dtype), "high": np.asarray(space.high, dtype)}
+    if "Discrete" in kinds:
+        dtype = np.dtype(getattr(space, "dtype", np.int64)).name
+        return {"kind": "Discrete", "n": int(space.n), "start": int(getattr(space, "start", 0)), "dtype": dtype}
+    if "MultiDiscrete" in kinds:
+        nvec = np.asarray(space.nvec)
+        return {"kind": "MultiDiscrete", "nvec": nvec, "start": getattr(space, "start", np.zeros_like(nvec))}
+    if "MultiBinary" in kinds:
+        return {"kind": "MultiBinary", "shape": [int(size) for size in np.atleast_1d(space.n)]}
+    if "Dict" in kinds:
+        return {"kind": "Dict", "spaces": {key: describe_space(part) for key, part in space.spaces.items()}}
+    if "Tuple" in kinds:
+        return {"kind": "Tuple", "spaces": [describe_space(part) for part in space.spaces]}
+    raise UsageError(
+        f"the space {space} is not supported; use Box, Discrete, MultiDiscrete, MultiBinary, or a Dict or Tuple of them"
+    )
+
+
+def build_space(data: State) -> spaces.Space:
+    match data["kind"]:
+        case "Box":
+            return spaces.Box(data["low"], data["high"], data["low"].shape, data["low"].dtype)
+        case "Discrete":
+            return spaces.Discrete(data["n"], start=data["start"], dtype=data["dtype"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(data["nvec"], data["nvec"].dtype, start=data["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(data["shape"])
+        case "Dict":
+            return spaces.Dict({key: build_space(part) for key, part in data["spaces"].items()})
+        case _:
+            return spaces.Tuple([build_space(part) for part in data["spaces"]])
+
+
+def leaf_spaces(space: spaces.Space, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], spaces.Space]]:
+    """The spaces inside any Dicts and Tuples, each with the keys that lead to it, whatever order a Dict has."""
+    if isinstance(space, spaces.Dict):
+        return [leaf for key in sorted(space.spaces, key=str) for leaf in leaf_spaces(space[key], (*path, key))]
+    if isinstance(space, spaces.Tuple):
+        return [leaf for index, part in enumerate(space.spaces) for leaf in leaf_spaces(part, (*path, index))]
+    return [(path, space)]

@@ -1,0 +1,99 @@
+"""A user's Gymnasium vector environment, in any of the three autoreset modes."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector.utils import iterate
+
+from rltf.envs.base import Detour, Effect, Envs, as_reward, layers_of
+from rltf.state import is_stateful
+from rltf.streams import Streams
+
+
+class VectorEnvs(Envs):
+    def __init__(self, env: VectorEnv, streams: Streams, info_keys: Sequence[str], owned: bool) -> None:
+        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space, info_keys, owned)
+        self.env, self.envs = env, [env]
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode", "NextStep")
+        self._mode = AutoresetMode(mode)
+        if type(env) is AsyncVectorEnv and self._mode is AutoresetMode.NEXT_STEP:
+            self._mode = AutoresetMode.DISABLED  # A masked reset pre-empts its own, and no step is spent on it.
+        self._seeds: list[int] | None = None
+        self._first: list[Any] = []  # In same-step mode, the observations that follow an episode's end.
+        self._resetting: set[int] = set()  # In next-step mode, the environments whose next step is their reset.
+        self.restart(streams)
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        return self.env.unwrapped.call(name, *args, **kwargs)  # type: ignore[attr-defined]
+
+    def set_attr(self, name: str, value: Any) -> None:
+        self.env.unwrapped.set_attr(name, [value] * self.count)  # type: ignore[attr-defined]
+
+    def close(self) -> None:
+        if self.owned:
+            self.env.close()
+
+    def _seed(self, indices: Sequence[int], streams: Streams) -> None:
+        if indices:
+            self._seeds = [streams.seed("env", index) for index in range(self.count)]
+
+    def _reset(self, indices: list[int]) -> None:
+        if self._seeds is not None:
+            separate = isinstance(self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+            seed: Any = self._seeds if separate else self._seeds[0]
+            first = self._rows(self.env.reset(seed=seed)[0])
+            self._seeds, self._resetting = None, set()
+        elif self._mode is AutoresetMode.DISABLED:
+            first = self._rows(self.env.reset(options={"reset_mask": np.isin(np.arange(self.count), indices)})[0])
+        elif self._mode is AutoresetMode.SAME_STEP:
+            first = self._first
+        else:
+            self._resetting = set(indices)
+            return
+        for index in indices:
+            self.observations.write(first[index], self.frames, index)
+
+    def _step(self, actions: np.ndarray) -> list[Effect | None]:
+        batch, rewards, terminated, truncated, infos = self.env.step(actions)
+        self._first = self._rows(batch)
+        effects: list[Effect | None] = []
+        for index, observation in enumerate(self._first):
+            info = _row_of(infos, index)
+            if self._mode is AutoresetMode.SAME_STEP and (terminated[index] or truncated[index]):
+                observation, info = infos["final_obs"][index], info.get("final_info", info)
+            self.observations.write(observation, self.frames, index)
+            effect = Effect(as_reward(rewards[index]), bool(terminated[index]), bool(truncated[index]), info)
+            effects.append(None if index in self._resetting else effect)
+        self._resetting = set()
+        return effects
+
+    def _rows(self, batch: Any) -> list[Any]:
+        return list(iterate(self.env.observation_space, batch))
+
+    def _stateful_layers(self) -> list[Any]:
+        return [layer for layer in layers_of(self.env) if is_stateful(layer)]
+
+    def _snapshot(self) -> Any:
+        return {"started": self.steps > 0, "states": [copy.deepcopy(x.state_dict()) for x in self._stateful_layers()]}
+
+    def _recover(self, snapshot: Any, replay: bool) -> dict[int, Detour]:
+        if isinstance(snapshot, dict):
+            for layer, state in zip(self._stateful_layers(), snapshot["states"], strict=False):
+                layer.load_state_dict(state)
+            if not snapshot["started"]:
+                return {}
+        return dict.fromkeys(range(self.count), Detour("this kind of vector environment cannot be replayed"))
+
+
+def _row_of(infos: dict[str, Any], index: int) -> dict[str, Any]:
+    """One environment's info, from a dict of arrays in which `_key` says which environments gave `key`."""
+    return {
+        key: _row_of(value, index) if isinstance(value, dict) else value[index]
+        for key, value in infos.items()
+        if not (str(key).startswith("_") and key[1:] in infos)
+        and (isinstance(value, dict) or np.shape(value))
+        and (f"_{key}" not in infos or infos[f"_{key}"][index])
+    }
