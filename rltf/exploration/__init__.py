@@ -1,0 +1,6 @@
+"""How agents depart from their policy to explore."""
+
+from rltf.exploration.action_noise import ExplorationNoise, GaussianNoise, OrnsteinUhlenbeckNoise
+from rltf.exploration.parameter_noise import ParameterNoise
+
+__all__ = ["ExplorationNoise", "GaussianNoise", "OrnsteinUhlenbeckNoise", "ParameterNoise"]

@@ -1,0 +1,42 @@
+"""Adaptive parameter-space noise (Plappert et al. 2018)."""
+
+import numpy as np
+
+from rltf.state import Stateful
+
+ADAPTATION = 1.01
+UPDATES_PER_ADAPTATION = 50
+
+
+class ParameterNoise(Stateful):
+    """Keeps one unit draw for each environment and episode, so that it applies to each newly published actor.
+
+    Args:
+        perturbable: 1 for each entry of the flat parameter vector that takes noise, 0 for the others.
+        spread: the deviation of the noise at first.
+        target: the root-mean-square distance between plain and perturbed actions to aim for.
+    """
+
+    saved = ("spread", "distance", "draws", "adaptations", "rng")
+
+    def __init__(
+        self, perturbable: np.ndarray, n_envs: int, spread: float, target: float, rng: np.random.Generator
+    ) -> None:
+        self._perturbable, self._target, self.rng = perturbable, target, rng
+        self.spread, self.distance, self.adaptations = spread, 0.0, 0
+        self.draws = np.stack([self.draw() for _ in range(n_envs)])
+
+    def draw(self) -> np.ndarray:
+        return self.rng.standard_normal(self._perturbable.shape, np.float32) * self._perturbable
+
+    def reset(self, env: int) -> None:
+        self.draws[env] = self.draw()
+
+    def perturb(self, parameters: np.ndarray, draw: np.ndarray) -> np.ndarray:
+        return parameters + np.float32(self.spread) * draw
+
+    def adapt(self, actions: np.ndarray, perturbed_actions: np.ndarray) -> None:
+        """Move the spread towards the target distance (eq. 1, with the distance of appendix C.2)."""
+        self.distance = float(np.sqrt(np.mean(np.square(actions - perturbed_actions))))
+        self.spread *= ADAPTATION if self.distance <= self._target else 1 / ADAPTATION
+        self.adaptations += 1
