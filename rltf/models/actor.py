@@ -1,0 +1,63 @@
+"""The env thread's copy of a model's acting network."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rltf.backend import tf
+from rltf.envs.observations import Frames
+from rltf.models.encoder import Encoder
+from rltf.models.model import Model
+from rltf.networks.ops import Array, NumpyOps, Ops, TensorOps
+from rltf.networks.weights import split_tensor
+
+Head = Callable[..., Array]  # (ops, the network's outputs, its inputs, *extra) -> actions
+
+
+class Actor:
+    """Acts in NumPy, or through TensorFlow if the network has convolutions or Keras layers; always in float32."""
+
+    def __init__(self, model: Model, encoder: Encoder) -> None:
+        self._model, self._encoder, self._network = model, encoder, model.acting.network
+        self._numpy = None if self._network.layout.needs_tensorflow else NumpyOps()
+        self._compiled: dict[Head, Any] = {}
+        self.publish(model.acting.variable.numpy())
+
+    def publish(self, parameters: np.ndarray) -> None:
+        """Act with this flat vector from now on."""
+        self.parameters, self._params = parameters, self.prepare(parameters)
+
+    def prepare(self, parameters: np.ndarray) -> Any:
+        """A flat vector in the form that `act` takes."""
+        return self._network.layout.split(parameters) if self._numpy else tf.constant(parameters)
+
+    def act(self, stacks: Frames, head: Head | None = None, *extra: np.ndarray, params: Any = None) -> np.ndarray:
+        """Actions in the policy's units: the best ones, or those that `head` picks."""
+        head = head or self._model.best_action
+        params = self._params if params is None else params
+        if self._numpy:
+            return self._forward(self._numpy, head, params, stacks, self._encoder.affine, extra)
+        if head not in self._compiled:
+            self._compiled[head] = self._compile(head, stacks, extra)
+        arrays = (self._encoder.affine, *(stacks[name] for name in sorted(stacks)), *extra)
+        return self._compiled[head](params, *map(tf.constant, arrays)).numpy()
+
+    def _forward(self, ops: Ops, head: Head, params: Any, stacks: Frames, affine: Array, extra: Any) -> Array:
+        obs = self._encoder(ops, stacks, affine)
+        return head(ops, self._network(ops, params, obs), obs, *extra)
+
+    def _compile(self, head: Head, stacks: Frames, extra: tuple[np.ndarray, ...]) -> Any:
+        names = sorted(stacks)
+
+        def forward(flat: tf.Tensor, affine: tf.Tensor, *rest: tf.Tensor) -> tf.Tensor:
+            params = split_tensor(self._network.layout, flat)
+            return self._forward(
+                TensorOps(), head, params, dict(zip(names, rest, strict=False)), affine, rest[len(names) :]
+            )
+
+        fixed = [tf.TensorSpec(array.shape) for array in (self.parameters, self._encoder.affine)]
+        batched = [tf.TensorSpec((None, *x.shape[1:]), x.dtype) for x in (*(stacks[name] for name in names), *extra)]
+        return tf.function(forward, autograph=False).get_concrete_function(*fixed, *batched)

@@ -1,0 +1,134 @@
+"""What DDPG and its successors share: an actor, and a critic regressed on a one-step target."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+from pydantic import model_validator
+
+from rltf.backend import tf
+from rltf.memory import Transitions
+from rltf.models.losses import huber
+from rltf.models.model import Metrics, Model
+from rltf.models.normalizers import ReturnNormalizer, ReturnScale
+from rltf.models.settings import ModelSettings, chain_size
+from rltf.networks import MLP, Inputs, Layout, Network
+from rltf.networks.layers import Params
+from rltf.networks.ops import Array, Ops
+from rltf.settings import Count, Interval, Scheduled, Widths, label, setting
+
+
+class ActorCriticSettings(ModelSettings):
+    """Actor and critic"""
+
+    actor_lr: Scheduled = setting(3e-4, "the actor's learning rate: a number, or a schedule such as linear:1e-3:1e-5")
+    critic_lr: Scheduled = setting(1e-3, "the critic's learning rate")
+    critic_hidden: Widths = setting((), "widths of the critic's hidden layers, if not those of hidden", fixed="network")
+    critic_action_layer: Count = setting(0, "the critic's layer, from 0, that takes the action", ge=0, fixed="network")
+    tau: float = setting(0.005, "share of the way that target networks move at each target update", gt=0, le=1)
+    critic_l2_reg: float = setting(0.0, "weight of half the squared norm of the critic's hidden kernels", ge=0)
+    huber_loss: bool = setting(False, "Huber's loss for the critic, instead of the squared error")
+    reward_scale: float = setting(
+        1.0, "multiplies rewards for learning; logs keep the true ones", gt=0, fixed="network"
+    )
+    normalize_returns: bool = setting(False, "the critic predicts standardised returns", fixed="network")
+    pop_art: bool = setting(
+        False, "normalise returns, and keep the critic's outputs as the statistics move", fixed="network"
+    )
+    return_range: Interval = setting((), "lowest and highest return, in reward units; targets and values are clipped")
+
+    @model_validator(mode="after")
+    def _action_enters_a_hidden_layer(self) -> ActorCriticSettings:
+        if self.critic_action_layer >= len(self.critic_hidden or self.hidden):
+            raise ValueError(
+                f"{label('critic_action_layer')} is {self.critic_action_layer}, but the critic has no such hidden layer"
+            )
+        return self
+
+    def multiplications(self, inputs: int) -> int:
+        return chain_size(inputs, self.hidden) + chain_size(inputs, self.critic_hidden or self.hidden)
+
+
+class Critics(Network):
+    """Independent Q networks: [batch, critics] from an observation and an action."""
+
+    def __init__(self, model: ActorCritic, count: int) -> None:
+        self.layout, settings = Layout(), model.settings
+        options: dict[str, Any] = {
+            "actions": model.actions,
+            "action_layer": settings.critic_action_layer,
+            "layout": self.layout,
+        }
+        hidden = settings.critic_hidden or settings.hidden
+        self._members = [MLP(model.architecture, hidden, 1, name=f"q{index}/", **options) for index in range(count)]
+
+    def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
+        return ops.concat([member(ops, params, *inputs) for member in self._members])
+
+
+class ActorCritic(Model):
+    """Critics output returns as `self.returns` normalises them; `denormalize` gives scaled reward units."""
+
+    settings: ActorCriticSettings
+
+    def build_networks(self, actor_outputs: int, critics: int) -> None:
+        settings = self.settings
+        self.actor = self.acting = self.weights(MLP(self.architecture, settings.hidden, actor_outputs))
+        self.critic = self.weights(Critics(self, critics))
+        self.target_critic = self.critic.frozen_copy()
+        self.actor_opt = self.optimizer("actor", self.actor, settings.actor_lr)
+        self.critic_opt = self.optimizer("critic", self.critic, settings.critic_lr)
+        self.returns = ReturnScale()
+        if settings.normalize_returns or settings.pop_art:
+            self.returns = ReturnNormalizer(preserved=[self.critic, self.target_critic] if settings.pop_art else [])
+
+    @abstractmethod
+    def next_value(self, next_obs: Inputs) -> tf.Tensor:
+        """What the target networks expect from these observations on, [batch], in scaled reward units."""
+
+    def critic_loss(self, batch: Transitions) -> tf.Tensor:
+        """The Bellman error against the target networks (Lillicrap et al. 2016, eq. 4 and 5), summed over critics."""
+        target = self.settings.reward_scale * batch.reward + batch.discount * self.next_value(batch.next_obs)
+        target = tf.stop_gradient(self._clip_return(target))
+        self.returns.track(target)
+        q = self.critic(batch.obs, batch.action)
+        error = q - self.returns.normalize(target)[:, None]
+        self.report("q_mean", self._in_reward_units(q))
+        loss = tf.reduce_sum(huber(error) if self.settings.huber_loss else tf.square(error)) / error.shape[0]
+        if self.settings.critic_l2_reg:
+            loss += self.settings.critic_l2_reg / 2 * self.critic.squared_norm("kernel")
+        return loss
+
+    def best_action(self, ops: Ops, outputs: Array, obs: Inputs) -> Array:
+        return ops.tanh(outputs)
+
+    def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
+        return self._in_reward_units(tf.reduce_mean(self.critic(obs, action), axis=1))
+
+    def statistics(self, reference: Transitions) -> Metrics:
+        action = self.best_action(self.ops, self.actor(reference.obs), reference.obs)
+        arrays = {
+            "q": self.q_value(reference.obs, reference.action),
+            "actor_q": self.q_value(reference.obs, action),
+            "action": action,
+        }
+        metrics: Metrics = {}
+        for name, values in arrays.items():
+            metrics |= {
+                f"reference_{name}_mean": tf.reduce_mean(values),
+                f"reference_{name}_std": tf.math.reduce_std(values),
+            }
+        if isinstance(self.returns, ReturnNormalizer):
+            mean, std, _ = tf.unstack(self.returns.moments / self.settings.reward_scale)
+            metrics |= {"return_norm_mean": mean, "return_norm_std": std}
+        return metrics
+
+    def _in_reward_units(self, outputs: tf.Tensor) -> tf.Tensor:
+        return self._clip_return(self.returns.denormalize(outputs)) / self.settings.reward_scale
+
+    def _clip_return(self, returns: tf.Tensor) -> tf.Tensor:
+        if not self.settings.return_range:
+            return returns
+        low, high = (self.settings.reward_scale * end for end in self.settings.return_range)
+        return tf.clip_by_value(returns, low, high)

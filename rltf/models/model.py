@@ -1,0 +1,170 @@
+"""What every model offers to the agent that trains it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from rltf.backend import Plan, tf
+from rltf.errors import UsageError
+from rltf.networks import Architecture, Inputs, Network, Weights
+from rltf.networks.ops import Array, Ops, TensorOps
+from rltf.optimizers import OptimizerConf
+from rltf.optimizers.descent import Descent, descend
+from rltf.schedules import Schedule, as_schedule
+from rltf.state import State, is_stateful
+
+Metrics = dict[str, Any]
+
+
+class Model(ABC):
+    """Networks and the update that trains them.
+
+    Every attribute that is a `Weights`, a `Descent` or a `tf.Variable`, or has a `state_dict`, is checkpointed.
+
+    Args:
+        settings: the agent's config.
+        architecture: the shape of the observations, and what all networks have in common.
+        actions: the dimensions of a continuous action, or the number of discrete ones.
+        plan: how TensorFlow is to run it.
+        opt_confs: the user's own optimizer configs, by keyword: `actor_opt_conf`, `critic_opt_conf`, `opt_conf`.
+    """
+
+    acting: Weights  # the network that the env thread gets a copy of
+
+    def __init__(
+        self,
+        settings: Any,
+        architecture: Architecture,
+        actions: int,
+        plan: Plan,
+        opt_confs: Mapping[str, OptimizerConf] | None = None,
+    ) -> None:
+        self.settings, self.architecture, self.actions = settings, architecture, actions
+        self.schedules: dict[str, tuple[Schedule, tf.Variable]] = {}
+        self.reported: dict[str, tf.Tensor] = {}  # each [value, 1], or [0, 0] if this update has none
+        self._opt_confs = opt_confs or {}
+        self._rng = architecture.streams.generator("weights")
+        self.plan = plan
+        self.ops = TensorOps(self.plan.precision)
+        with tf.device(self.plan.device):
+            self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)  # made before the current one
+            self.build()
+
+    @abstractmethod
+    def build(self) -> None:
+        """Make the networks and optimizers."""
+
+    @abstractmethod
+    def train_op(self, batch: Any) -> None:
+        """Make one gradient update."""
+
+    @abstractmethod
+    def update_target(self) -> None:
+        """Move the target networks towards the trained ones."""
+
+    @abstractmethod
+    def best_action(self, ops: Ops, outputs: Array, obs: Inputs) -> Array:
+        """The deterministic policy, from the outputs of the acting network."""
+
+    @abstractmethod
+    def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
+        """The expected return of each action, [batch], in the environment's reward units."""
+
+    def value(self, obs: Inputs) -> tf.Tensor:
+        """The policy's expected return, [batch], in the environment's reward units."""
+        return self.q_value(obs, self.best_action(self.ops, self.acting(obs), obs))
+
+    def statistics(self, reference: Any) -> Metrics:
+        """Numbers to log about a batch that stays fixed through the run."""
+        return {}
+
+    def weights(self, network: Network) -> Weights:
+        """Freshly initialised parameters for a network."""
+        return Weights(network, network.layout.initial(self._rng), self.ops)
+
+    def scheduled(self, name: str, schedule: float | str | Schedule) -> tf.Variable:
+        """A logged variable that follows a schedule. A Python number would be frozen into the traced update."""
+        schedule = as_schedule(schedule, self.settings.schedule_steps)
+        self.schedules[name] = schedule, tf.Variable(schedule.value(0), dtype=tf.float32, trainable=False)
+        return self.schedules[name][1]
+
+    def optimizer(self, name: str, weights: Weights, lr: float | str, keyword: str = "") -> Descent:
+        """The optimizer for `weights`: the user's `keyword`, by default `<name>_opt_conf`, or else the settings'."""
+        keyword = keyword or f"{name}_opt_conf"
+        conf = self._opt_confs.get(keyword) or OptimizerConf(
+            self.settings.optimizer,
+            as_schedule(lr, self.settings.schedule_steps),
+            clip_norm=self.settings.clip_norm,
+            clip_global_norm=self.settings.clip_global_norm,
+        )
+        rate = self.scheduled(keyword.removesuffix("opt_conf") + "lr", conf.lr_schedule)
+        return Descent(name, conf, weights.variable, weights.layout.sizes, rate)
+
+    def descend(self, tape: tf.GradientTape, losses: Mapping[Descent, tf.Tensor]) -> None:
+        """Step each optimizer down its loss, and log the losses and gradient norms."""
+        for name, value in descend(tape, losses).items():
+            self.report(name, value)
+
+    def report(self, name: str, values: tf.Tensor) -> None:
+        """From inside an update, log the mean of `values`."""
+        self.reported[name] = tf.stack([tf.cast(tf.reduce_mean(values), tf.float32), 1.0])
+
+    def every(self, period: int, work: Callable[[], None]) -> None:
+        """From inside an update, do `work` only in each `period`-th one."""
+        if period == 1:
+            return work()
+        outer, self.reported = self.reported, {}
+
+        def do() -> Metrics:
+            work()
+            return self.reported
+
+        def skip() -> Metrics:
+            return {name: tf.zeros(2) for name in self.reported}
+
+        self.reported = outer | tf.cond((self.updates + 1) % period == 0, do, skip)
+
+    def state_dict(self) -> State:
+        return {name: _state_of(part) for name, part in _parts(self).items()}
+
+    def load_state_dict(self, state: State, networks_only: bool = False) -> None:
+        for name, part in _parts(self).items():
+            if networks_only and (isinstance(part, Descent) or part is self.updates):
+                continue
+            try:
+                _load(part, state[name])
+            except KeyError:
+                raise UsageError(f"the saved model has nothing for this one's {name}") from None
+            except UsageError as error:
+                raise UsageError(f"the saved {name} does not fit: {error}") from None
+
+
+def _parts(owner: object) -> dict[str, Any]:
+    """The attributes that hold state, each under the first name that it was given."""
+    seen = {id(variable) for _, variable in getattr(owner, "schedules", {}).values()}
+    parts = {}
+    for name, part in vars(owner).items():
+        if (isinstance(part, tf.Variable | Descent) or is_stateful(part)) and id(part) not in seen:
+            seen.add(id(part))
+            parts[name] = part
+    return parts
+
+
+def _state_of(part: Any) -> Any:
+    if isinstance(part, Descent):
+        return {name: variable.numpy() for name, variable in _parts(part.optimizer).items()}
+    return np.asarray(part.numpy()) if isinstance(part, tf.Variable) else part.state_dict()
+
+
+def _load(part: Any, state: Any) -> None:
+    if isinstance(part, Descent):
+        for name, variable in _parts(part.optimizer).items():
+            variable.assign(state[name])
+    elif isinstance(part, tf.Variable):
+        part.assign(state)
+    else:
+        part.load_state_dict(state)

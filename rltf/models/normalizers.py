@@ -1,0 +1,87 @@
+"""Running statistics of observations and of returns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rltf.backend import tf
+from rltf.networks import Weights
+from rltf.state import State, Stateful
+
+
+class RunningMoments(Stateful):
+    """The mean and deviation of everything seen, by the pairwise update of Chan et al. 1979."""
+
+    saved = ("count", "mean", "variance")
+
+    def __init__(self, size: int) -> None:
+        self.count, self.mean, self.variance = 0, np.zeros(size), np.zeros(size)
+
+    @property
+    def std(self) -> np.ndarray:
+        """At least the rounding error of float32, so that a constant's last bits are not blown up into a signal."""
+        return np.maximum(np.sqrt(self.variance), 1e-7 * np.abs(self.mean) + 1e-12)
+
+    def update(self, values: np.ndarray) -> None:
+        """`values` is [count, size]."""
+        count, total = len(values), self.count + len(values)
+        mean = values.sum(axis=0, dtype=np.float64) / count
+        centred, shift = values - mean, mean - self.mean
+        squares = (
+            self.variance * self.count + (centred * centred).sum(axis=0) + shift * shift * (self.count * count / total)
+        )
+        self.count, self.mean, self.variance = total, self.mean + shift * (count / total), squares / total
+
+
+class ReturnScale:
+    """Lets critics predict normalised returns (van Hasselt et al. 2016). This base leaves them as they are."""
+
+    def track(self, targets: tf.Tensor) -> None:
+        """Take in a batch of targets."""
+
+    def normalize(self, returns: tf.Tensor) -> tf.Tensor:
+        return returns
+
+    def denormalize(self, outputs: tf.Tensor) -> tf.Tensor:
+        return outputs
+
+
+class ReturnNormalizer(ReturnScale):
+    """A moving mean and deviation of the targets (eq. 4). With `preserved` networks it is Pop-Art."""
+
+    STEP = 3e-4
+    LEAST_STD = 1e-4
+
+    def __init__(self, preserved: Sequence[Weights] = ()) -> None:
+        self.moments = tf.Variable([0.0, 1.0, 0.0], trainable=False)  # mean, deviation, and the weight behind them
+        self._preserved = preserved
+
+    def track(self, targets: tf.Tensor) -> None:
+        mean, std, weight = tf.unstack(self.moments)
+        weight += self.STEP * (1 - weight)
+        step = self.STEP / weight  # 1 at first, so that the initial values leave no trace
+        new_mean = mean + step * (tf.reduce_mean(targets) - mean)
+        variance = (1 - step) * (std**2 + (mean - new_mean) ** 2) + step * tf.reduce_mean((targets - new_mean) ** 2)
+        new_std = tf.maximum(tf.sqrt(variance), self.LEAST_STD * tf.maximum(tf.abs(new_mean), 1.0))
+        self.moments.assign(tf.stack([new_mean, new_std, weight]))
+        for weights in self._preserved:
+            # Proposition 1: W <- W std / new_std and b <- (b std + mean - new_mean) / new_std keep every output.
+            biases = weights.layout.mask("head_bias")
+            places = np.flatnonzero(weights.layout.mask("head_kernel") + biases)
+            head = tf.gather(weights.variable.read_value(), places)
+            head = (head * std + biases[places] * (mean - new_mean)) / new_std
+            weights.variable.assign(tf.tensor_scatter_nd_update(weights.variable, places[:, None], head))
+
+    def normalize(self, returns: tf.Tensor) -> tf.Tensor:
+        return (returns - self.moments[0]) / self.moments[1]
+
+    def denormalize(self, outputs: tf.Tensor) -> tf.Tensor:
+        return outputs * self.moments[1] + self.moments[0]
+
+    def state_dict(self) -> State:
+        return {"moments": self.moments.numpy()}
+
+    def load_state_dict(self, state: State) -> None:
+        self.moments.assign(state["moments"])

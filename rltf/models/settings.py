@@ -1,0 +1,36 @@
+"""The settings that every model has."""
+
+import itertools
+from typing import Literal
+
+from rltf.backend import Engine, Precision
+from rltf.networks.ops import Activation
+from rltf.settings import Count, Settings, Widths, setting
+
+
+class ModelSettings(Settings):
+    """Networks"""
+
+    hidden: Widths = setting((256, 256), "widths of the hidden layers", fixed="network")
+    activation: Activation = setting("relu", "nonlinearity of the hidden layers", fixed="network")
+    layer_norm: bool = setting(False, "LayerNorm before each nonlinearity", fixed="network")
+    obs_hist_len: Count = setting(1, "observations stacked into one input", ge=1, le=1024, fixed="network")
+    normalize_observations: bool = setting(
+        True, "standardise Boxes, but not images, by running statistics", fixed="network"
+    )
+    observation_range: float = setting(5.0, "normalised observations are clipped to this", gt=0, fixed="network")
+    optimizer: Literal["adam", "rmsprop"] = setting("adam", "update rule", fixed="run")
+    clip_norm: float = setting(0.0, "largest norm of each tensor's gradient; 0 for no limit", ge=0)
+    clip_global_norm: float = setting(0.0, "largest norm of each network's gradient; 0 for no limit", ge=0)
+    schedule_steps: Count = setting(0, "steps that schedules run over; 0 for max_steps as first given", ge=0)
+    engine: Literal["auto", Engine] = setting("auto", "how TensorFlow runs updates; eager is for debuggers")
+    precision: Precision = setting("float32", "of hidden products and convolutions in training")
+    threads: Count = setting(0, "TensorFlow's threads within one operation; 0 to choose by the model", ge=0, le=1024)
+
+    def multiplications(self, inputs: int) -> int:
+        """About how many one input takes through the model's hidden layers."""
+        return chain_size(inputs, self.hidden)
+
+
+def chain_size(inputs: int, hidden: tuple[int, ...]) -> int:
+    return sum(before * after for before, after in itertools.pairwise((inputs, *hidden, 1)))

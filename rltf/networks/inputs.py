@@ -1,0 +1,23 @@
+"""An observation as networks take it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rltf.networks.ops import Array
+
+
+class Inputs(NamedTuple):
+    vector: Array  # [batch, features], normalised; None if the observation is all images
+    images: tuple[Array, ...]  # each [batch, height, width, channels], in its stored type
+
+
+@dataclass(frozen=True)
+class ImageShape:
+    shape: tuple[int, int, int]
+    scale: float  # brings pixels into [-1, 1]
+
+
+@dataclass(frozen=True)
+class InputShape:
+    vector: int
+    images: tuple[ImageShape, ...] = ()

@@ -1,0 +1,77 @@
+"""A user's Keras model in the place of the built-in torso."""
+
+import contextlib
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rltf.backend import tf
+from rltf.errors import UsageError
+from rltf.networks.inputs import Inputs, InputShape
+from rltf.networks.layers import Layout, Params, Role, constant
+from rltf.networks.ops import Array, Ops
+
+
+class KerasTorso:
+    """Calls the model with rltf's own copy of its trainable weights, so the model itself is never changed.
+
+    The model takes float32 inputs: each image, scaled, then the vector; a list if there are several. It is called
+    with `training=False`, so dropout is off and batch normalisation keeps its statistics.
+    """
+
+    def __init__(self, layout: Layout, name: str, inputs: InputShape, network: Any, seed: int) -> None:
+        """`network` is a Keras model, or a function that makes one, which is then initialised from `seed`."""
+        shapes = [image.shape for image in inputs.images] + ([(inputs.vector,)] if inputs.vector else [])
+        with _seeded(seed):
+            model = network if isinstance(network, tf.keras.layers.Layer) or not callable(network) else network()
+            if not isinstance(model, tf.keras.layers.Layer):
+                raise UsageError(f"network must be a Keras model or a function that makes one, not {model!r}")
+            try:
+                example = model(_one_or_list([tf.zeros((1, *shape)) for shape in shapes]), training=False)
+            except ValueError as error:
+                raise UsageError(f"the network does not take inputs of the shapes {shapes}: {error}") from None
+        self._model, self._inputs, self.features = model, inputs, int(np.prod(example.shape))
+        self._names = [
+            layout.add(f"{name}keras{index}", tuple(variable.shape), role, constant(variable.numpy()))
+            for index, (variable, role) in enumerate(zip(model.trainable_variables, _roles(model), strict=True))
+        ]
+        self._frozen = [variable.numpy() for variable in model.non_trainable_variables]
+        layout.needs_tensorflow = True
+
+    def __call__(self, ops: Ops, params: Params, obs: Inputs) -> Array:
+        parts = [
+            ops.to_float(image) * shape.scale for image, shape in zip(obs.images, self._inputs.images, strict=True)
+        ]
+        parts += [] if obs.vector is None else [obs.vector]
+        trainable = [params[name] for name in self._names]
+        features, _ = self._model.stateless_call(trainable, self._frozen, _one_or_list(parts), training=False)
+        return ops.reshape(features, (-1, self.features))
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Keras draws the seeds of its initialisers from Python's own generator."""
+    outer = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(outer)
+
+
+def _roles(model: Any) -> list[Role]:
+    layers = tf.keras.layers
+    kinds = (layers.LayerNormalization, layers.BatchNormalization, layers.GroupNormalization)
+    norms = {
+        id(variable) for layer in model._flatten_layers() if isinstance(layer, kinds) for variable in layer.weights
+    }
+    return [
+        "norm" if id(variable) in norms else "kernel" if variable.ndim > 1 else "bias"
+        for variable in model.trainable_variables
+    ]
+
+
+def _one_or_list(parts: list[Any]) -> Any:
+    return parts[0] if len(parts) == 1 else parts

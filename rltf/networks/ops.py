@@ -1,0 +1,110 @@
+"""The array operations that networks are written in: in NumPy for acting, in TensorFlow for all else."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from rltf.backend import Precision, tf
+
+Array = Any
+Activation = Literal["relu", "tanh", "elu", "leaky_relu", "silu"]
+
+LAYER_NORM_EPSILON = 1e-5
+LEAK = 0.2
+_ZERO = np.zeros((), np.float32)  # NumPy takes longer to convert a Python number than to do a small layer's sums.
+
+
+class NumpyOps:
+    """A single observation takes microseconds, where a TensorFlow call takes hundreds."""
+
+    tanh = staticmethod(np.tanh)
+    exp = staticmethod(np.exp)
+    where = staticmethod(np.where)
+
+    def to_float(self, x: Array) -> Array:
+        return x.astype(np.float32, copy=False)
+
+    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
+        return x.reshape(shape)
+
+    def transpose(self, x: Array, axes: Sequence[int]) -> Array:
+        return x.transpose(axes)
+
+    def concat(self, parts: Sequence[Array]) -> Array:
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    def clip(self, x: Array, low: Array, high: Array) -> Array:
+        return np.minimum(np.maximum(x, low), high)
+
+    def dense(self, x: Array, kernel: Array, bias: Array, exact: bool) -> Array:
+        return x.dot(kernel) + bias
+
+    def layer_norm(self, x: Array, gain: Array, shift: Array) -> Array:
+        centred = x - x.sum(axis=-1, keepdims=True) / x.shape[-1]
+        variance = (centred * centred).sum(axis=-1, keepdims=True) / x.shape[-1]
+        return centred / np.sqrt(variance + LAYER_NORM_EPSILON) * gain + shift
+
+    def activate(self, x: Array, activation: Activation) -> Array:
+        match activation:
+            case "relu":
+                return np.maximum(x, _ZERO)
+            case "tanh":
+                return np.tanh(x)
+            case "elu":
+                return np.where(x > 0, x, np.expm1(np.minimum(x, _ZERO)))
+            case "leaky_relu":
+                return np.maximum(x, LEAK * x)
+            case "silu":
+                return x * (0.5 + 0.5 * np.tanh(0.5 * x))
+
+
+class TensorOps:
+    """With bfloat16, convolutions and wide hidden products run in it; parameters, inputs and outputs stay float32."""
+
+    def __init__(self, precision: Precision = "float32") -> None:
+        self._precision = precision
+
+    def tanh(self, x: Array) -> Array:
+        return tf.tanh(x)
+
+    def exp(self, x: Array) -> Array:
+        return tf.exp(x)
+
+    def where(self, condition: Array, x: Array, y: Array) -> Array:
+        return tf.where(condition, x, y)
+
+    def to_float(self, x: Array) -> Array:
+        return tf.cast(x, tf.float32)
+
+    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
+        return tf.reshape(x, shape)
+
+    def transpose(self, x: Array, axes: Sequence[int]) -> Array:
+        return tf.transpose(x, axes)
+
+    def concat(self, parts: Sequence[Array]) -> Array:
+        return parts[0] if len(parts) == 1 else tf.concat([self.to_float(part) for part in parts], axis=-1)
+
+    def clip(self, x: Array, low: Array, high: Array) -> Array:
+        return tf.minimum(tf.maximum(x, low), high)
+
+    def dense(self, x: Array, kernel: Array, bias: Array, exact: bool) -> Array:
+        dtype = "float32" if exact else self._precision
+        return tf.nn.bias_add(tf.matmul(tf.cast(x, dtype), tf.cast(kernel, dtype)), tf.cast(bias, dtype))
+
+    def conv(self, x: Array, kernel: Array, bias: Array, stride: int) -> Array:
+        x, kernel, bias = (tf.cast(part, self._precision) for part in (x, kernel, bias))
+        return tf.nn.bias_add(tf.nn.conv2d(x, kernel, stride, "VALID"), bias)
+
+    def layer_norm(self, x: Array, gain: Array, shift: Array) -> Array:
+        x = self.to_float(x)
+        centred = x - tf.reduce_mean(x, axis=-1, keepdims=True)
+        variance = tf.reduce_mean(tf.square(centred), axis=-1, keepdims=True)
+        return centred * tf.math.rsqrt(variance + LAYER_NORM_EPSILON) * gain + shift
+
+    def activate(self, x: Array, activation: Activation) -> Array:
+        return tf.nn.leaky_relu(x, LEAK) if activation == "leaky_relu" else getattr(tf.nn, activation)(x)
+
+
+Ops = NumpyOps | TensorOps
