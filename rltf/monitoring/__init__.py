@@ -1,0 +1,1 @@
+"""Statistics, and their ways out: the console and CSV files."""

@@ -1,0 +1,56 @@
+"""What the user sees: notes, tables and a progress bar."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from tabulate import tabulate
+from tqdm import tqdm
+
+
+def format_number(value: float) -> str:
+    if float(value).is_integer() and abs(value) < 1e12:
+        return f"{int(value):,}"
+    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+class Console:
+    """Tables go to standard output; notes and the bar to standard error. `notes` keeps them even when silent."""
+
+    def __init__(self, verbose: int) -> None:
+        self._verbose = verbose
+        self.notes: list[str] = []
+
+    def note(self, text: str) -> None:
+        """Say something that the user should know, once."""
+        if text not in self.notes:
+            self.notes.append(text)
+            if self._verbose:
+                tqdm.write(text, file=sys.stderr)
+
+    def say(self, text: str) -> None:
+        if self._verbose:
+            tqdm.write(text, file=sys.stdout)
+            sys.stdout.flush()
+
+    def table(self, row: Mapping[str, float]) -> None:
+        """Two statistics to a line, which fits 80 columns."""
+        if not self._verbose:
+            return
+        cells = [[name, format_number(value)] for name, value in row.items()] + [["", ""]] * (len(row) % 2)
+        half = len(cells) // 2
+        lines = [left + right for left, right in zip(cells[:half], cells[half:], strict=True)]
+        self.say(tabulate(lines, tablefmt="psql", disable_numparse=True, colalign=("left", "right") * 2))
+
+    def bar(self, step: int, target: int) -> Any:
+        """A progress bar, shown only on a terminal."""
+        shown = self._verbose and step < target
+        return tqdm(
+            initial=step,
+            total=target,
+            unit="step",
+            unit_scale=True,
+            leave=False,
+            dynamic_ncols=True,
+            disable=None if shown else True,
+        )

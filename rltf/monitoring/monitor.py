@@ -1,0 +1,86 @@
+"""Gathers a run's statistics into rows, for its three logs and the console."""
+
+import time
+from collections.abc import Mapping
+
+import psutil
+
+from rltf.envs.base import Episode
+from rltf.errors import UsageError
+from rltf.monitoring.console import Console
+from rltf.monitoring.csv_log import CsvLog
+from rltf.monitoring.statistics import Statistics, info_column
+from rltf.state import Stateful
+
+# The columns that two identical runs do not share.
+MACHINE_COLUMNS = ("time", "steps_per_s", "env_thread_wait", "train_thread_wait", "memory_mb")
+
+
+class Monitor(Stateful):
+    saved = ("statistics", "progress", "episodes", "evaluations", "seconds", "interval")
+
+    def __init__(self, console: Console) -> None:
+        self.statistics, self._console = Statistics(), console
+        self.progress = CsvLog(
+            ["step", "time", "updates", "episodes", "return_mean", "length_mean", "best_return_mean"]
+        )
+        self.episodes = CsvLog(["step", "env", "return", "length"])
+        self.evaluations = CsvLog(["step", "time", "return_mean", "return_std"])
+        self.seconds = 0.0  # spent inside train()
+        self.interval = [0, 0.0, 0.0, 0.0]  # step and time of the last row; since then, env waiting and train working
+        self._last_tick = time.perf_counter()
+
+    @property
+    def logs(self) -> dict[str, CsvLog]:
+        return {"progress.csv": self.progress, "episodes.csv": self.episodes, "eval.csv": self.evaluations}
+
+    def start_clock(self) -> None:
+        self._last_tick = time.perf_counter()
+
+    def tick(self, env_waited: float = 0.0, train_worked: float = 0.0) -> None:
+        now = time.perf_counter()
+        self.seconds, self._last_tick = self.seconds + now - self._last_tick, now
+        self.interval[2] += env_waited
+        self.interval[3] += train_worked
+
+    def add(self, name: str, value: float) -> None:
+        """A user's own statistic."""
+        if not isinstance(name, str) or not (name[:1].isalnum() or name[:1] == "_") or not name.isprintable():
+            raise UsageError(
+                f"a statistic's name must start with a letter or digit, or a spreadsheet may run it: {name!r}"
+            )
+        if name in ("step", "updates", "episodes", "return_mean", "length_mean", "best_return_mean", *MACHINE_COLUMNS):
+            raise UsageError(f"{name!r} is one of rltf's own columns; log under another name")
+        self.statistics.add(name, float(value))
+
+    def add_episodes(self, episodes: list[Episode]) -> None:
+        self.statistics.add_episodes(episodes)
+        self.episodes.append(
+            [
+                {"step": episode.step, "env": episode.env, "return": episode.return_, "length": episode.length}
+                | {info_column(key): value for key, value in episode.info.items()}
+                for episode in episodes
+            ]
+        )
+
+    def add_evaluation(self, step: int, scores: Mapping[str, float]) -> None:
+        self.tick()
+        self.evaluations.append([{"step": step, "time": round(self.seconds, 3), **scores}])
+        for name, value in scores.items():
+            self.statistics.add(f"eval_{name}", value)
+
+    def log(self, step: int, updates: int, extra: Mapping[str, float]) -> dict[str, float]:
+        self.tick()
+        last_step, last_seconds, env_waited, train_worked = self.interval
+        elapsed = max(self.seconds - last_seconds, 1e-9)
+        self.interval = [step, self.seconds, 0.0, 0.0]
+        row = {"step": step, "time": round(self.seconds, 3), "updates": updates, **self.statistics.take_row(), **extra}
+        row |= {
+            "steps_per_s": round((step - last_step) / elapsed, 1),
+            "env_thread_wait": round(env_waited / elapsed, 3),
+            "train_thread_wait": round(1 - train_worked / elapsed, 3),
+            "memory_mb": round(psutil.Process().memory_info().rss / 1e6),
+        }
+        self.progress.append([row])
+        self._console.table(row)
+        return row

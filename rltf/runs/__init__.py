@@ -1,0 +1,1 @@
+"""A run on disk: its directory, config file, checkpoints, and the presets that settings start from."""

@@ -1,0 +1,101 @@
+"""A run's directory, and the lock that keeps it to one writer."""
+
+import contextlib
+import itertools
+import json
+import platform
+import re
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+import filelock
+
+from rltf.errors import RunError, UsageError
+from rltf.monitoring.files import replacing
+from rltf.runs.checkpoints import Checkpoints
+from rltf.state import State
+
+CONFIG, META, CHECKPOINTS = "config.toml", "meta.json", "checkpoints"
+_RUN_FILES = (CONFIG, META, CHECKPOINTS, "progress.csv", "episodes.csv", "eval.csv")
+
+
+class RunDirectory:
+    def __init__(self, path: str | Path) -> None:
+        self.given = Path(path).expanduser()  # for messages
+        self.path = self.given.resolve()  # stays right if the working directory changes
+        self.checkpoints = Checkpoints(self.path / CHECKPOINTS)
+        self._lock = filelock.FileLock(self.path / ".lock", timeout=0, thread_local=False)
+
+    @classmethod
+    def create_default(cls, agent: str, env: str) -> "RunDirectory":
+        """A new trained_models/AGENT/ENV_DATE, with a counter if another run started in the same second."""
+        name = re.sub(r"[^\w.-]+", "_", env).strip(".") + datetime.now().strftime("_%Y-%m-%d_%H-%M-%S")
+        for attempt in itertools.count(1):
+            directory = cls(Path("trained_models", agent, name if attempt == 1 else f"{name}_{attempt}"))
+            with directory._usable(), contextlib.suppress(FileExistsError):
+                directory.path.mkdir(parents=True)
+                break
+        return directory
+
+    def require_unused(self) -> None:
+        with self._usable():
+            if self.path.exists() and not self.path.is_dir():
+                raise UsageError(f"{self.given} is a file, not a directory")
+            if found := [name for name in _RUN_FILES if (self.path / name).exists()]:
+                raise UsageError(
+                    f"{self.given} already holds a run (it has {found[0]}); choose another directory, "
+                    "or continue that run with --restore"
+                )
+
+    def require_run(self) -> None:
+        if (self.path / CONFIG).is_file():
+            return
+        for parent in self.path.parents[:2]:
+            if (parent / CONFIG).is_file() and self.path.exists():
+                raise UsageError(f"{self.given} is a part of a run; name the run's directory, {parent}")
+        problem = f"it has no {CONFIG}" if self.path.is_dir() else "there is no such directory"
+        raise UsageError(f"{self.given} is not a run: {problem}")
+
+    def lock(self) -> None:
+        with self._usable():
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire()
+            except filelock.Timeout:
+                raise UsageError(f"{self.given} is in use by a live run; stop that run, or close() its agent") from None
+
+    def unlock(self) -> None:
+        self._lock.release(force=True)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise RunError(
+                f"cannot write to {self.given}: {error.strerror or error}. Its earlier checkpoints are intact."
+            ) from None
+
+    def write_meta(self, runtime: State) -> None:
+        meta: State = {
+            "command": sys.orig_argv,
+            "python": platform.python_version(),
+            **{
+                name: getattr(sys.modules[name], "__version__", "")
+                for name in ("rltf", "mujoco", "ale_py")
+                if name in sys.modules
+            },
+            "platform": platform.platform(),
+            **runtime,
+        }
+        with replacing(self.path / META) as file:
+            file.write(json.dumps(meta, indent=2).encode())
+
+    @contextlib.contextmanager
+    def _usable(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise UsageError(f"cannot use {self.given} as a run directory: {error.strerror}") from None

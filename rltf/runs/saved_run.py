@@ -1,0 +1,52 @@
+"""A run on disk, opened to act with or to go on from."""
+
+from pathlib import Path
+
+from rltf.errors import UsageError
+from rltf.runs.checkpoints import Checkpoint
+from rltf.runs.config_file import ConfigFile
+from rltf.runs.directory import CONFIG, RunDirectory
+
+
+class SavedRun:
+    """`in_place` takes the directory's lock and checks the buffer too. Otherwise nothing there is touched.
+
+    `checkpoint` is None only for a run in place that died before its first one, and so starts over.
+    `acting_only` says that it will not train, and so does without the user's optimizer configs and noise.
+    """
+
+    def __init__(
+        self,
+        path: str | Path,
+        *,
+        best: bool = False,
+        in_place: bool = False,
+        empty_buffer: bool = False,
+        acting_only: bool = False,
+    ) -> None:
+        self.directory = RunDirectory(path)
+        self.best, self.in_place, self.empty_buffer, self.acting_only = best, in_place, empty_buffer, acting_only
+        self.notes: list[str] = []
+        self.directory.require_run()
+        if best and in_place:
+            raise UsageError(
+                "the best checkpoint cannot be continued in place, over what came after it; choose another model_dir"
+            )
+        if in_place:
+            self.directory.lock()
+        try:
+            self.config = ConfigFile.read(self.directory.given / CONFIG)
+            self.identity = None if best else self.directory.checkpoints.identity()
+            self.checkpoint = self._find()
+        except BaseException:
+            self.directory.unlock()
+            raise
+
+    def _find(self) -> Checkpoint | None:
+        with_buffer = self.in_place and not self.empty_buffer
+        checkpoint = self.directory.checkpoints.newest(self.notes.append, best=self.best, with_buffer=with_buffer)
+        if checkpoint is None and self.best:
+            raise UsageError(f"{self.directory.given} has no best checkpoint: the run has made no periodic evaluation")
+        if checkpoint is None and (not self.in_place or (self.directory.path / "progress.csv").exists()):
+            raise UsageError(f"{self.directory.given} has no checkpoint")
+        return checkpoint

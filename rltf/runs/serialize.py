@@ -1,0 +1,75 @@
+"""State as JSON and NumPy arrays. Reading either back executes nothing."""
+
+import io
+import json
+import math
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rltf.errors import UsageError
+
+
+def pack_arrays(arrays: Mapping[str, Any]) -> bytes:
+    data = io.BytesIO()
+    np.savez(data, allow_pickle=False, **arrays)
+    return data.getvalue()
+
+
+def unpack_arrays(data: bytes) -> dict[str, np.ndarray]:
+    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+        return dict(archive)
+
+
+def pack(state: Any) -> tuple[bytes, bytes]:
+    """A JSON text and an .npz archive. What JSON lacks is written as an object with one key that starts with $."""
+    arrays: dict[str, np.ndarray] = {}
+
+    def encode(value: Any, path: str) -> Any:
+        if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
+            name = path if path not in arrays and path.isprintable() else f"array{len(arrays)}"
+            arrays[name] = np.asarray(value)
+            return {"$array" if isinstance(value, np.ndarray) else "$scalar": name}
+        if isinstance(value, float) and not math.isfinite(value):
+            return {"$float": str(value)}
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, bytes):
+            return {"$bytes": encode(np.frombuffer(value, np.uint8), path)}
+        if isinstance(value, Mapping):
+            if all(type(key) is str and not key.startswith("$") for key in value):
+                return {key: encode(item, f"{path}/{key}".lstrip("/")) for key, item in value.items()}
+            return {"$dict": encode([list(pair) for pair in value.items()], path)}
+        if isinstance(value, list | tuple | set | deque):
+            items = [encode(item, f"{path}/{index}") for index, item in enumerate(value)]
+            if isinstance(value, deque):
+                return {"$deque": [items, value.maxlen]}
+            return items if isinstance(value, list) else {"$set" if isinstance(value, set) else "$tuple": items}
+        raise UsageError(
+            f"a checkpoint cannot hold the {type(value).__name__} at {path}: a state_dict may hold numbers, text, "
+            "NumPy arrays, and lists, tuples, sets and dicts of them"
+        )
+
+    return json.dumps(encode(state, "")).encode(), pack_arrays(arrays)
+
+
+def unpack(text: bytes, archive: bytes) -> Any:
+    arrays = unpack_arrays(archive)
+    readers: dict[str, Any] = {
+        "$array": arrays.__getitem__,
+        "$scalar": lambda name: arrays[name][()],
+        "$float": float,
+        "$bytes": np.ndarray.tobytes,
+        "$dict": dict,
+        "$set": set,
+        "$tuple": tuple,
+        "$deque": lambda parts: deque(*parts),
+    }
+
+    def decode(entries: dict[str, Any]) -> Any:
+        tag = next(iter(entries), "")
+        return readers[tag](entries[tag]) if tag.startswith("$") else entries
+
+    return json.loads(text, object_hook=decode)
