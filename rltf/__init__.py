@@ -1,0 +1,8 @@
+"""Reinforcement learning on TensorFlow 2. The agents are in `rltf.agents`."""
+
+from rltf.agents.callbacks import Callback
+from rltf.errors import RunError, UsageError
+from rltf.workflows.load import load
+
+__version__ = "0.1.0"
+__all__ = ["Callback", "RunError", "UsageError", "load"]

@@ -1,0 +1,294 @@
+"""What every agent offers its user, and the few things that an algorithm has to supply."""
+
+from __future__ import annotations
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from rltf.agents.archive import Archive
+from rltf.agents.collector import Collector
+from rltf.agents.config import AgentConfig
+from rltf.agents.environments import Environments
+from rltf.agents.evaluation import Evaluation, run_episodes
+from rltf.agents.history import History, push
+from rltf.agents.setup import Setup
+from rltf.agents.threads import TrainThread
+from rltf.agents.training import Training, one_blas_thread
+from rltf.backend import make_plan
+from rltf.envs.base import Envs
+from rltf.envs.observations import Frames
+from rltf.errors import UsageError
+from rltf.memory.store import StepStore
+from rltf.models import Model
+from rltf.models.actor import Actor
+from rltf.models.encoder import Encoder
+from rltf.monitoring.console import Console
+from rltf.monitoring.monitor import Monitor
+from rltf.networks import Architecture
+from rltf.optimizers import OptimizerConf
+from rltf.runs.directory import RunDirectory
+from rltf.runs.saved_run import SavedRun
+from rltf.settings import check_count
+from rltf.state import Stateful
+from rltf.streams import Streams
+
+
+class Agent(Stateful, ABC):
+    """An algorithm joined to its environments.
+
+    Args:
+        env: an id, a function that makes an environment, an environment, or a vector environment.
+        model_dir: where to log and checkpoint; True for a new directory under trained_models. Without it, nothing
+            is written until `save`.
+        config: a TOML file of settings.
+        preset: False to skip the environment's preset, or the name of another.
+        verbose: 0 is silent.
+        saved: for `rltf.load`.
+        keywords: settings, named as the flags are but with underscores, and the objects in `object_names`.
+    """
+
+    name: ClassVar[str]
+    config_type: ClassVar[type[AgentConfig]]
+    model_type: ClassVar[type[Model]]
+    action_type: ClassVar[Any]
+    object_names: ClassVar[tuple[str, ...]] = ("model_type", "network")
+
+    realtime = False
+    updates = 0
+
+    def __init__(
+        self,
+        env: Any = None,
+        *,
+        model_dir: str | Path | bool | None = None,
+        config: str | Path | None = None,
+        preset: bool | str = True,
+        verbose: int = 1,
+        saved: SavedRun | None = None,
+        **keywords: Any,
+    ) -> None:
+        self.console = Console(verbose)
+        self.setup = Setup(type(self), {"env": env, **keywords}, config, preset, saved, self.console.note)
+        directory = RunDirectory(model_dir) if isinstance(model_dir, str | Path) else None
+        if directory:
+            directory.require_unused()
+        self.environments = Environments(self.setup, self.action_type, self.setup.stored_spaces)
+        self.streams, self.monitor = Streams(self.config.seed), Monitor(self.console)
+        self.training, self.collector, self.archive = Training(self), Collector(self), Archive(self)
+        self._predict_rng, self._closed = self.streams.generator("predict"), False
+        try:
+            self._check_environments(saved, writes=bool(model_dir))
+            self._build_model()
+            self.build()
+            self.archive.begin(saved, directory or bool(model_dir))
+        except BaseException:
+            self.close()
+            raise
+
+    # What users call
+
+    def train(self, steps: int | None = None, callbacks: Any = ()) -> Self:
+        """Train to `max_steps`, or for `steps` more. It ends at the first hand-over at or past that count."""
+        self._require_open()
+        self.training.run(None if steps is None else check_count("steps", steps, least=0), callbacks or ())
+        return self
+
+    def predict(
+        self, obs: Any, state: History = None, episode_start: Any = None, deterministic: bool = True
+    ) -> tuple[Any, History]:
+        """Actions in the environment's own space for one raw observation or a batch, and the state to pass next."""
+        frames, single = self.environments.observations.batch(obs)
+        stacks, state = push(state, frames, episode_start, self.config.obs_hist_len)
+        actions = self.actor.act(stacks) if deterministic else self.sample_actions(stacks, self._predict_rng)
+        actions = self.environments.actions.to_env(actions)
+        return actions[0] if single else actions, state
+
+    def value(self, obs: Any, state: History = None) -> Any:
+        """The policy's expected return, in the environment's reward units. `state` is as for `predict`."""
+        return self._estimate(obs, state, lambda inputs, count: self.model.value(inputs))
+
+    def q_value(self, obs: Any, action: Any, state: History = None) -> Any:
+        """The expected return of taking `action`, given in the environment's own space, and following the policy."""
+        actions = self.environments.actions
+        return self._estimate(
+            obs, state, lambda inputs, count: self.model.q_value(inputs, actions.from_env(action, count))
+        )
+
+    def evaluate(
+        self,
+        episodes: int = 10,
+        *,
+        seed: int | None = None,
+        deterministic: bool = True,
+        stopping: Callable[[], bool] = bool,
+    ) -> Evaluation:
+        """Play whole episodes, leaving training untouched. The same `seed` gives the same starts."""
+        self._require_open()
+        episodes = check_count("episodes", episodes, least=1)
+        streams = Streams(self.config.seed if seed is None else check_count("seed", seed, least=0)).child("evaluation")
+        policy = (
+            self.actor.act
+            if deterministic
+            else functools.partial(self.sample_actions, rng=streams.generator("actions"))
+        )
+
+        def play(envs: Envs) -> Evaluation:
+            limits = self.config.obs_hist_len, self.config.eval_step_limit
+            with one_blas_thread():
+                return run_episodes(
+                    envs, self.action_type(envs.action_space), policy, episodes, streams, *limits, stopping
+                )
+
+        evaluation = self.collector.borrow(play) if self.setup.single_env else play(self.environments.evaluation)
+        if evaluation.cut_short:
+            self.console.note(
+                f"Evaluation episodes were ended after eval_step_limit, {self.config.eval_step_limit:,} steps."
+            )
+        return evaluation
+
+    def save(self, path: str | Path) -> Path:
+        """Write the whole run, for `rltf.load`, and return the checkpoint. Another run there is never overwritten."""
+        self._require_open()
+        return self.archive.save(path)
+
+    def stop(self) -> None:
+        """End `train` at this hand-over, or the next."""
+        self.training.stop_requested = True
+
+    def log(self, key: str, value: float) -> None:
+        """Add a statistic of your own. The next row shows the mean of the values given since the last."""
+        self.monitor.add(key, value)
+
+    def close(self) -> None:
+        """Release the directory, the buffer, and the environments that the agent made. It can still predict."""
+        self._closed = True
+        self.archive.close()
+        self.environments.close()
+        vars(self).pop("memory", None)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def config(self) -> Any:
+        return self.setup.config
+
+    @property
+    def step(self) -> int:
+        """Environment steps so far, summed over the environments."""
+        return self.training.step
+
+    @property
+    def envs(self) -> Envs:
+        """The training environments, with `call`, `get_attr` and `set_attr`."""
+        return self.environments.training
+
+    @property
+    def model_dir(self) -> Path | None:
+        return self.archive.directory.given if self.archive.directory else None
+
+    @property
+    def env_name(self) -> str:
+        return self.config.env or getattr(getattr(self.setup.objects.get("env"), "spec", None), "id", "custom")
+
+    @functools.cached_property
+    def memory(self) -> Any:
+        return self.build_memory()
+
+    # What an algorithm supplies
+
+    def build(self) -> None:
+        """Make what else the agent needs, once the model is there. Attributes named in `saved` are checkpointed."""
+
+    @abstractmethod
+    def build_memory(self) -> StepStore: ...
+
+    @property
+    @abstractmethod
+    def round_rows(self) -> int:
+        """Steps of each environment in one round."""
+
+    @abstractmethod
+    def explore(self, stacks: Frames, step: int) -> np.ndarray:
+        """On the env thread: the actions to take, in the policy's units."""
+
+    def end_episode(self, env: int) -> None:
+        """On the env thread: one environment's episode is over."""
+
+    @abstractmethod
+    def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
+        """The stochastic policy for `predict` and `evaluate`. It must leave training's state alone."""
+
+    @abstractmethod
+    def can_learn(self) -> bool:
+        """Whether the train thread has work in this round."""
+
+    @abstractmethod
+    def learn(self, thread: TrainThread) -> None:
+        """On the train thread: make the updates that are owed, touching nothing that the env thread reads."""
+
+    @abstractmethod
+    def hand_over(self, last_step: int, step: int) -> None:
+        """With both threads at rest: publish what the round has learned and collected."""
+
+    def forget_experience(self) -> None:
+        """The run goes on from a checkpoint without its buffer."""
+
+    def after_evaluation(self, evaluation: Evaluation) -> None:
+        """Add statistics about a periodic evaluation."""
+
+    def statistics(self) -> dict[str, float]:
+        """Numbers for the row being logged. They must leave training's state alone."""
+        row = {name: schedule.value(self.step) for name, (schedule, _) in self.model.schedules.items()}
+        if self.encoder.moments.count:
+            row |= {"obs_norm_mean": self.encoder.moments.mean.mean(), "obs_norm_std": self.encoder.moments.std.mean()}
+        return row
+
+    # The rest
+
+    def _check_environments(self, saved: SavedRun | None, writes: bool) -> None:
+        """Raise what can be raised before TensorFlow is imported and before anything is written."""
+        will_train = saved is None or saved.in_place or writes
+        if will_train or (saved and not saved.acting_only and "env" in {*self.setup.chosen, *self.setup.objects}):
+            self.environments.training  # noqa: B018
+        if will_train:
+            self.memory  # noqa: B018
+            if self.config.eval_freq or self.config.eval_env or self.config.eval_env_kwargs:
+                self.environments.evaluation  # noqa: B018
+
+    def _build_model(self) -> None:
+        config, objects = self.config, self.setup.objects
+        model_type = objects.get("model_type", self.model_type)
+        if not (isinstance(model_type, type) and issubclass(model_type, Model)):
+            raise UsageError(f"model_type must be a subclass of rltf.models.Model, not {model_type!r}")
+        opt_confs = {name: conf for name, conf in objects.items() if name.endswith("opt_conf")}
+        for name, conf in opt_confs.items():
+            if not isinstance(conf, OptimizerConf):
+                raise UsageError(f"{name} must be an rltf.optimizers.OptimizerConf, not {conf!r}")
+        self.encoder = Encoder(self.environments.observations, config)
+        inputs = self.encoder.shape
+        work = getattr(config, "batch_size", 1) * config.multiplications(inputs.vector)
+        plan = make_plan(work, bool(inputs.images), config.engine, config.precision, config.threads)
+        architecture = Architecture(inputs, config.activation, config.layer_norm, self.streams, objects.get("network"))
+        self.model = model_type(config, architecture, self.environments.actions.size, plan, opt_confs)
+        self.actor = Actor(self.model, self.encoder)
+
+    def _estimate(self, obs: Any, state: History, estimator: Callable[[Any, int], Any]) -> Any:
+        frames, single = self.environments.observations.batch(obs)
+        stacks, _ = push(state, frames, None, self.config.obs_hist_len)
+        values = estimator(
+            self.encoder(self.model.ops, stacks, self.encoder.affine), len(next(iter(frames.values())))
+        ).numpy()
+        return float(values[0]) if single else values
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise UsageError("this agent is closed; load its run again to train, evaluate or save it")

@@ -1,0 +1,219 @@
+"""Puts an agent's state into checkpoints, and takes it from them."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rltf.backend import describe_runtime, tf
+from rltf.envs.spaces import build_space
+from rltf.errors import RunError, UsageError
+from rltf.runs.directory import CONFIG, RunDirectory
+from rltf.runs.saved_run import SavedRun
+from rltf.state import State
+
+if TYPE_CHECKING:
+    from rltf.agents.agent import Agent
+
+
+class Archive:
+    """`directory` is the run's own, which it holds locked and logs to; None until it has one."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self.directory: RunDirectory | None = None
+        self.saved_step = 0  # of the newest checkpoint
+        self._loading: SavedRun | None = None
+        self._best: State | None = None
+        # Directories whose newest checkpoint this agent wrote or came from, and which it may therefore add to.
+        self._known: dict[Path, tuple[str | None, RunDirectory]] = {}
+
+    def begin(self, saved: SavedRun | None, directory: RunDirectory | bool | None) -> None:
+        """Give a new agent the state that it starts from, and its directory; for True, a new default one."""
+        if saved and saved.checkpoint:
+            self._load(saved)
+        elif self._agent.setup.source:
+            self._start_from(self._agent.setup.source)
+        if saved and saved.in_place and saved.checkpoint:
+            self._continue_in(saved)
+        elif saved and saved.in_place:
+            self._start_in(saved.directory, locked=True)
+        elif isinstance(directory, RunDirectory):
+            self._start_in(directory)
+        elif directory:
+            self._start_in(RunDirectory.create_default(self._agent.name, self._agent.env_name))
+
+    def _start_from(self, source: SavedRun) -> None:
+        """Take another run's networks and normalisers."""
+        assert source.checkpoint
+        agent, state = self._agent, source.checkpoint.state
+        observations, actions = (build_space(state["spaces"][name]) for name in ("observation", "action"))
+        agent.environments.require_fit(observations, actions, f"the run in {source.directory.given}")
+        agent.setup.require_fit(state["config"], agent.config.fixed_by("network"), source)
+        self._load_model(state, networks_only=True)
+
+    def _load(self, saved: SavedRun) -> None:
+        """Take a checkpoint's state. The buffer, logs and environments wait until training or saving needs them."""
+        assert saved.checkpoint
+        agent, state = self._agent, saved.checkpoint.state
+        self._load_model(state, networks_only=saved.acting_only)
+        agent.training.load_state_dict(state["training"])
+        agent.monitor.load_state_dict(state["monitor"])
+        if not saved.acting_only:
+            agent.load_state_dict(state["agent"])
+        agent.collector.pending = state.get("envs", {"steps": state["step"]})
+        self._loading, self.saved_step = saved, state["step"]
+        if not saved.best:
+            self._known[saved.directory.path] = saved.identity, saved.directory
+
+    def finish_loading(self) -> None:
+        saved, agent = self._loading, self._agent
+        if saved is None:
+            return
+        assert saved.checkpoint
+        checkpoints, state = saved.directory.checkpoints, saved.checkpoint.state
+        if saved.empty_buffer or "buffer" not in state:
+            agent.console.note("Going on with an empty replay buffer, so this resume is not exact.")
+            agent.forget_experience()
+        else:
+            vars(agent).pop("memory", None)  # An earlier try may have filled a part of it.
+            checkpoints.load_buffer(saved.checkpoint, agent.memory)
+            checkpoints.written = saved.checkpoint.segments
+        runtime = describe_runtime(agent.model.plan)
+        changed = [name for name, value in runtime.items() if state["runtime"].get(name) != value]
+        if changed:
+            differences = [
+                name if name == "cpu_features" else f"{name} was {state['runtime'].get(name)} and is {runtime[name]}"
+                for name in changed
+            ]
+            agent.console.note(
+                f"This resume is not exact to the last bit, since the runtime differs: {'; '.join(differences)}."
+            )
+        if not saved.in_place:
+            self._rewind_logs(saved)
+        try:
+            best = checkpoints.newest(agent.console.note, best=True)
+        except UsageError:
+            best = None
+            agent.console.note("The best checkpoint is damaged; the next evaluation will replace it.")
+        self._best, self._loading = best.state if best else None, None
+
+    def _continue_in(self, saved: SavedRun) -> None:
+        """Go on in the saved run's own directory. Everything is checked before anything there changes."""
+        agent = self._agent
+        agent.training.require_rates(agent.config.max_steps)
+        self.finish_loading()
+        agent.collector.resume()
+        self.directory = saved.directory
+        with self.writing():
+            agent.setup.config_file().write(saved.directory.path / CONFIG)
+            self._rewind_logs(saved)
+
+    def _start_in(self, directory: RunDirectory, locked: bool = False) -> None:
+        """Make `directory` the run's own, with a first checkpoint."""
+        self.finish_loading()
+        if not locked:
+            directory.lock()
+        try:
+            if not locked:
+                directory.require_unused()
+            self._write_run(directory)
+        except BaseException:
+            directory.unlock()
+            raise
+        self.directory = directory
+        with self.writing():
+            for name, log in self._agent.monitor.logs.items():
+                log.attach(directory.path / name)
+
+    def save(self, path: str | Path) -> Path:
+        directory = RunDirectory(path)
+        self.finish_loading()
+        self._agent.training.mend()
+        if self.directory and directory.path == self.directory.path:
+            return self._checkpoint(self.directory)
+        identity, directory = self._known.get(directory.path, (None, directory))
+        if identity is None or directory.checkpoints.identity() != identity:
+            directory.require_unused()
+        directory.lock()
+        try:
+            checkpoint = self._write_run(directory)
+            with directory.writing():
+                for name, log in self._agent.monitor.logs.items():
+                    log.copy_to(directory.path / name)
+            self._known[directory.path] = directory.checkpoints.identity(), directory
+        finally:
+            directory.unlock()
+        return checkpoint
+
+    def checkpoint(self) -> Path | None:
+        return self._checkpoint(self.directory) if self.directory else None
+
+    def keep_if_best(self, score: float) -> None:
+        if self._best is None or score > self._best["score"]:
+            self._best = self._state() | {"score": score}
+            if self.directory:
+                with self.writing():
+                    self.directory.checkpoints.write_best(self._best)
+
+    def writing(self) -> Any:
+        return self.directory.writing() if self.directory else contextlib.nullcontext()
+
+    def close(self) -> None:
+        for log in self._agent.monitor.logs.values():
+            log.close()
+        if self.directory:
+            self.directory.unlock()
+
+    def _write_run(self, directory: RunDirectory) -> Path:
+        """The config comes first and the logs last: a directory with a config and no logs can start over."""
+        with directory.writing():
+            self._agent.setup.config_file().write(directory.path / CONFIG)
+            directory.write_meta(describe_runtime(self._agent.model.plan))
+            if self._best:
+                directory.checkpoints.write_best(self._best)
+        return self._checkpoint(directory)
+
+    def _checkpoint(self, directory: RunDirectory) -> Path:
+        agent = self._agent
+        state = self._state() | {"envs": agent.collector.state_dict()}
+        with directory.writing():
+            for log in agent.monitor.logs.values():
+                log.sync()
+            path = directory.checkpoints.write(state, agent.memory, agent.config.keep_checkpoints)
+        self.saved_step = agent.step
+        return path
+
+    def _state(self) -> State:
+        agent = self._agent
+        model = agent.model.state_dict()
+        for name, part in model.items():
+            if not all(np.isfinite(values).all() for values in tf.nest.flatten(part) if isinstance(values, np.ndarray)):
+                raise RunError(
+                    f"at step {agent.step}, the model's {name} holds a NaN or infinite number; it was not saved"
+                )
+        return {
+            "step": agent.step,
+            "config": agent.config.model_dump(mode="json"),
+            "spaces": agent.environments.spaces,
+            "runtime": describe_runtime(agent.model.plan),
+            "model": model,
+            "encoder": agent.encoder.state_dict(),
+            "agent": agent.state_dict(),
+            "training": agent.training.state_dict(),
+            "monitor": agent.monitor.state_dict(),
+        }
+
+    def _load_model(self, state: State, networks_only: bool) -> None:
+        agent = self._agent
+        agent.model.load_state_dict(state["model"], networks_only)
+        agent.encoder.load_state_dict(state["encoder"])
+        agent.actor.publish(agent.model.acting.variable.numpy())
+
+    def _rewind_logs(self, saved: SavedRun) -> None:
+        for name, log in self._agent.monitor.logs.items():
+            if lacking := log.rewind(saved.directory.path / name, saved.in_place):
+                self._agent.console.note(f"{name} lacks {lacking} of the rows that it had at the checkpoint.")

@@ -1,0 +1,138 @@
+"""The env thread's work: step the environments and store what happens."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rltf.agents.callbacks import Steps
+from rltf.envs.base import Effect, Envs
+from rltf.envs.observations import Frames
+from rltf.state import State, same_state
+
+if TYPE_CHECKING:
+    from rltf.agents.agent import Agent
+
+_NO_EFFECT = Effect(0.0, False, False, {})
+
+
+class Collector:
+    """`pending` is a saved state that the environments are brought to when they are next needed."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self.pending: State | None = None
+        self._fingerprint: list[State] | None = None
+        self._seen: list[tuple[int, Frames, np.ndarray, Frames, Effect]] = []
+
+    def collect(self, rows: int, until_episode_ends: bool, keep_steps: bool, halted: Callable[[], bool]) -> None:
+        agent = self._agent
+        envs, memory, to_env = agent.environments.training, agent.memory, agent.environments.actions.to_env
+        self._seen = []
+        for _ in range(rows):
+            frames = envs.observe()
+            memory.store_frame(frames)
+            actions = agent.explore(memory.encode_recent_obs(), envs.steps)
+            before = copy.deepcopy(frames) if keep_steps else frames
+            effects = envs.step(to_env(actions))
+            rewards, terminated, truncated, _ = zip(*[effect or _NO_EFFECT for effect in effects], strict=True)
+            skipped = [index for index, effect in enumerate(effects) if effect is None]
+            memory.store_effect(actions, rewards, terminated, truncated, frames, skipped)
+            if keep_steps:
+                self._keep(before, to_env(actions), frames, effects)
+            if True in terminated or True in truncated:
+                for index in range(envs.count):
+                    if terminated[index] or truncated[index]:
+                        agent.end_episode(index)
+                if until_episode_ends:
+                    return
+            if halted():
+                return
+
+    def take_steps(self) -> Steps | None:
+        """The transitions of the last `collect`, if it kept any."""
+        seen, self._seen = self._seen, []
+        if not seen:
+            return None
+        indices, before, actions, after, effects = zip(*seen, strict=True)
+        rewards, terminated, truncated, infos = zip(*effects, strict=True)
+        obs, next_obs = (
+            self._agent.environments.observations.nest(
+                {name: np.stack([row[name] for row in rows]) for name in rows[0]}
+            )
+            for rows in (before, after)
+        )
+        flags = np.array(terminated), np.array(truncated)
+        return Steps(np.array(indices), obs, np.stack(actions), np.array(rewards), next_obs, *flags, list(infos))
+
+    def resume(self) -> None:
+        """Bring the environments to where the run left them, or say why not."""
+        agent, envs = self._agent, self._agent.environments.training
+        if self._fingerprint is not None and not same_state(self._fingerprint, envs.fingerprint()):
+            agent.console.note(
+                "The environment was used since the last train(), so its episode was closed as truncated."
+            )
+            self.start_new_episodes()
+        self._fingerprint = None
+        if self.pending is None:
+            return
+        streams = agent.streams.child("restart", self.pending["steps"])
+        if "members" not in self.pending:
+            envs.steps = self.pending["steps"]
+            envs.restart(streams)
+        else:
+            detours = envs.resume(self.pending, streams, replay=not agent.realtime)
+            self._close_episodes([index for index, detour in detours.items() if detour.restarts])
+            for reason, restarts in dict.fromkeys(detours.values()):
+                which = [str(index) for index, detour in detours.items() if detour == (reason, restarts)]
+                subject = "The environment" if envs.count == 1 else f"Environment {', '.join(which)}"
+                agent.console.note(
+                    f"{subject} starts a new episode, so this resume is not exact: {reason}."
+                    if restarts
+                    else f"{subject} was restored from its state_dict alone, which must be its whole state: {reason}."
+                )
+        self.pending = None
+
+    def pause(self) -> None:
+        """Remember how the environments are left, in case the user steps them before training goes on."""
+        self._fingerprint = self._agent.environments.training.fingerprint()
+
+    def start_new_episodes(self) -> None:
+        """Close the running episodes as truncated, where the environments' state can no longer be trusted."""
+        envs = self._agent.environments.training
+        self._close_episodes(list(range(envs.count)))
+        envs.restart(self._agent.streams.child("restart", envs.steps))
+
+    def borrow(self, use: Callable[[Envs], Any]) -> Any:
+        """Let `use` do as it likes with the training environments, and then bring them back."""
+        envs = self._agent.environments.training
+        if self.pending is not None:
+            return use(envs)
+        self._agent.training.mend()
+        paused = self._fingerprint is not None
+        self.resume()
+        self.pending = self.state_dict()
+        result = use(envs)
+        self.resume()
+        if paused:
+            self.pause()
+        return result
+
+    def state_dict(self) -> State:
+        return self.pending or self._agent.environments.training.state_dict()
+
+    def _close_episodes(self, indices: list[int]) -> None:
+        self._agent.memory.cut(indices, self._agent.environments.training.frames)
+        for index in indices:
+            self._agent.end_episode(index)
+
+    def _keep(self, before: Frames, actions: np.ndarray, after: Frames, effects: list[Effect | None]) -> None:
+        for index, effect in enumerate(effects):
+            if effect:
+                obs, next_obs = (
+                    {name: part[index].copy() for name, part in frames.items()} for frames in (before, after)
+                )
+                self._seen.append((index, obs, actions[index], next_obs, effect._replace(info=dict(effect.info))))

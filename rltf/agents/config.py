@@ -1,0 +1,28 @@
+"""The settings that every agent has."""
+
+from rltf.envs.settings import EnvSettings
+from rltf.models.settings import ModelSettings
+from rltf.settings import Count, Settings, setting
+
+
+class RunSettings(Settings):
+    """Run"""
+
+    seed: Count = setting(0, "seed of every random stream", ge=0, fixed="run")
+    max_steps: Count = setting(1_000_000, "environment steps to train for", ge=0)
+    gamma: float = setting(0.99, "discount", ge=0, le=1)
+    load_model: str = setting("", "start from the networks and normalisers of the run in this directory")
+    log_freq: Count = setting(5_000, "steps between rows of statistics", ge=1)
+    save_freq: Count = setting(10_000, "steps between checkpoints; 0 for only the first and the last", ge=0)
+    keep_checkpoints: Count = setting(3, "how many of the newest checkpoints to keep, besides the best", ge=1)
+    eval_freq: Count = setting(20_000, "steps between evaluations; 0 for none", ge=0)
+    eval_episodes: Count = setting(10, "episodes in each periodic evaluation", ge=1)
+    eval_step_limit: Count = setting(30_000, "ends evaluation episodes if the environment has no time limit", ge=1)
+    final_episodes: Count = setting(
+        10, "episodes behind the score that the command prints at its end; 0 for none", ge=0
+    )
+    threaded: bool = setting(True, "train beside the env thread; without, the same rounds run in one thread")
+
+
+class AgentConfig(ModelSettings, RunSettings, EnvSettings):
+    """Pydantic orders fields from the last base to the first."""

@@ -1,0 +1,84 @@
+"""An agent's training and evaluation environments, made when first needed and checked against its spaces."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from gymnasium import spaces
+
+from rltf.agents.setup import Setup
+from rltf.envs.actions import ActionSpec
+from rltf.envs.base import Envs
+from rltf.envs.observations import ObservationSpec
+from rltf.envs.source import EnvSource
+from rltf.envs.spaces import build_space, describe_space
+from rltf.errors import UsageError
+from rltf.state import State
+from rltf.streams import Streams
+
+
+class Environments:
+    """With `stored` spaces from a checkpoint, no environment is needed to predict."""
+
+    def __init__(self, setup: Setup, action_type: Callable[[spaces.Space], ActionSpec], stored: State | None) -> None:
+        self._setup, self._action_type = setup, action_type
+        self._source, self._streams = EnvSource(setup.config, setup.objects), Streams(setup.config.seed)
+        self._training: Envs | None = None
+        self._evaluation: Envs | None = None
+        if stored is None:
+            self._training = self._make_training()
+            setup.settle(n_envs=self._training.count)
+            stored = {
+                "observation": describe_space(self._training.observation_space),
+                "action": describe_space(self._training.action_space),
+            }
+        self.spaces = stored
+        self.observations = ObservationSpec(build_space(stored["observation"]))
+        try:
+            self.actions = action_type(build_space(stored["action"]))
+        except UsageError:
+            self.close()
+            raise
+
+    @property
+    def training(self) -> Envs:
+        if self._training is None:
+            envs = self._make_training()
+            self.require_fit(envs.observation_space, envs.action_space, "the environment")
+            if envs.action_space != self.actions.space:
+                raise UsageError(
+                    f"the environment's action space is {envs.action_space}, but the run's is {self.actions.space}; "
+                    "to start a new run from its networks, use --load-model"
+                )
+            if envs.count != self._setup.config.n_envs:
+                raise UsageError(f"n_envs cannot be {envs.count}: the run has {self._setup.config.n_envs} environments")
+            self._training = envs
+        return self._training
+
+    @property
+    def evaluation(self) -> Envs:
+        if self._evaluation is None:
+            self._setup.require_env("eval_env")
+            envs = self._source.evaluation(self._streams.child("evaluation"))
+            self.require_fit(envs.observation_space, envs.action_space, "the evaluation environment")
+            self._evaluation = envs
+        return self._evaluation
+
+    def require_fit(self, observation_space: spaces.Space, action_space: spaces.Space, whose: str) -> None:
+        """Refuse spaces that the agent's networks cannot serve. Bounds may differ."""
+        if ObservationSpec(observation_space).layout() != self.observations.layout():
+            raise UsageError(
+                f"the observation space of {whose} is {observation_space}, but the agent's is {self.observations.space}"
+            )
+        if self._action_type(action_space).size != self.actions.size:
+            raise UsageError(f"the action space of {whose} is {action_space}, but the agent's is {self.actions.space}")
+
+    def close(self) -> None:
+        for envs in (self._training, self._evaluation):
+            if envs is not None:
+                envs.close()
+        self._training = self._evaluation = None
+
+    def _make_training(self) -> Envs:
+        self._setup.require_env("env")
+        return self._source.training(self._streams)

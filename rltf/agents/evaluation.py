@@ -1,0 +1,84 @@
+"""Whole episodes with a fixed policy."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rltf.agents.history import History, push
+from rltf.envs.actions import ActionSpec
+from rltf.envs.base import Envs, Episode
+from rltf.envs.observations import Frames
+from rltf.errors import RunError
+from rltf.monitoring.statistics import info_means
+from rltf.streams import Streams
+
+RECENT_STEPS = 256
+
+
+class Abandoned(Exception):
+    """An evaluation was given up, because the run is stopping."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: list[float]
+    lengths: list[int]
+    info: dict[str, float]  # means over the episodes, by column name
+    cut_short: int = 0  # episodes that the step limit ended
+    recent: list[tuple[Frames, np.ndarray]] = field(default_factory=list, repr=False, compare=False)  # stacks, actions
+
+    @property
+    def return_mean(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def return_std(self) -> float:
+        return float(np.std(self.returns))
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {"return_mean": self.return_mean, "return_std": self.return_std, **self.info}
+
+
+def run_episodes(
+    envs: Envs,
+    actions: ActionSpec,
+    policy: Callable[[Frames], np.ndarray],
+    episodes: int,
+    streams: Streams,
+    history_length: int,
+    step_limit: int,
+    stopping: Callable[[], bool],
+) -> Evaluation:
+    """Each environment plays a fixed share of the episodes, so that short ones are not over-counted."""
+    owed = [(episodes + envs.count - 1 - index) // envs.count for index in range(envs.count)]
+    finished: list[Episode] = []
+    recent: deque[tuple[Frames, np.ndarray]] = deque(maxlen=max(RECENT_STEPS // envs.count, 1))
+    history: History = None
+    cut_short = 0
+    envs.restart(streams)
+    envs.steps, envs.finished = 0, []
+    while any(owed):
+        if stopping():
+            raise Abandoned
+        try:
+            frames = {name: frame.copy() for name, frame in envs.observe().items()}
+            stacks, history = push(history, frames, [length == 0 for length in envs.lengths], history_length)
+            recent.append((stacks, policy(stacks)))
+            effects = envs.step(actions.to_env(recent[-1][1]))
+        except RunError as error:
+            raise RunError(f"in an evaluation, {error}") from None
+        if envs.time_limit is None:
+            for index, effect in enumerate(effects):
+                if effect and envs.lengths[index] >= step_limit:
+                    envs.finish(index, effect.info)
+                    cut_short += owed[index] > 0
+        for episode in envs.finished:
+            if owed[episode.env]:
+                owed[episode.env] -= 1
+                finished.append(episode)
+        envs.finished.clear()
+    returns, lengths = [episode.return_ for episode in finished], [episode.length for episode in finished]
+    return Evaluation(returns, lengths, info_means(episode.info for episode in finished), cut_short, list(recent))

@@ -1,0 +1,195 @@
+"""What agents that learn from replayed transitions share."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from pydantic import model_validator
+
+from rltf.agents.agent import Agent
+from rltf.agents.config import AgentConfig
+from rltf.agents.evaluation import RECENT_STEPS, Evaluation
+from rltf.agents.threads import TrainThread
+from rltf.envs.observations import Frames
+from rltf.errors import RunError, UsageError
+from rltf.memory import ReplayBuffer, Transitions
+from rltf.models.learner import Learned, Learner
+from rltf.settings import Count, label, setting
+
+UPDATES_PER_ROUND = 50
+MOST_ROUND_STEPS = 200  # when they are not given
+MOST_CALL_BYTES = 32_000_000  # of observations in one TensorFlow call
+REFERENCE_BATCH = 64
+
+
+def _exact(number: float) -> Fraction:
+    return Fraction(number).limit_denominator(10_000)
+
+
+class OffPolicyConfig(AgentConfig):
+    """Replay"""
+
+    batch_size: Count = setting(128, "transitions in each update", ge=1, le=2**20)
+    memory_size: Count = setting(1_000_000, "steps in the replay buffer", ge=1)
+    start_train: Count = setting(1_000, "steps of uniformly random actions before the first update", ge=0)
+    train_freq: float = setting(1.0, "steps for each update; 0.25 is four updates a step", ge=1e-3)
+    update_target_freq: float = setting(0.0, "steps between target updates; 0 for the algorithm's own period", ge=0)
+    n_step: Count = setting(1, "rewards in each target before it bootstraps", ge=1, le=1000)
+    round_steps: Count = setting(0, "steps between hand-overs; 0 for 50 updates' worth, at most 200", ge=0)
+    realtime: bool = setting(False, "for hardware: one environment, no waiting inside an episode, no replay on restore")
+
+    @model_validator(mode="after")
+    def _options_fit_together(self) -> OffPolicyConfig:
+        updates = _exact(self.update_target_freq) / _exact(self.train_freq)
+        if updates.denominator != 1:
+            raise ValueError(
+                f"{label('update_target_freq')} is {self.update_target_freq:g} steps, which at a train_freq of "
+                f"{self.train_freq:g} is {float(updates):g} updates; it must be a whole number of them"
+            )
+        if self.memory_size < (least := (self.n_step + 1) * self.n_envs):
+            raise ValueError(
+                f"{label('memory_size')} must be at least {least}, to hold a transition of each environment"
+            )
+        if self.realtime and self.n_envs > 1:
+            raise ValueError(f"{label('realtime')} takes one environment, but {label('n_envs')} is {self.n_envs}")
+        return self
+
+    @property
+    def target_period(self) -> int:
+        """Updates from one target update to the next."""
+        return int(_exact(self.update_target_freq) / _exact(self.train_freq)) or 1
+
+
+class OffPolicyAgent(Agent):
+    """A subclass names its config, model and kind of action, and says how it explores."""
+
+    config_type = OffPolicyConfig
+    saved: tuple[str, ...] = ("updates", "owed", "train_from", "rows_seen", "reference", "sample_rng", "explore_rng")
+
+    def build(self) -> None:
+        config = self.config
+        self.realtime = config.realtime
+        self.learner = Learner(self.model, self.encoder, config.target_period)
+        self.sample_rng, self.explore_rng = self.streams.generator("sampling"), self.streams.generator("exploration")
+        self.updates = 0
+        self.owed = (0, 1)  # updates, as an exact fraction
+        self.train_from = 0  # the step at which the buffer was last empty
+        self.rows_seen = 0
+        self.reference: tuple[Frames, np.ndarray] | None = None  # a batch fixed at the start of training
+        self._learned: list[Learned] = []
+        self._random_until = 0 if config.load_model else config.start_train
+        self._steps_per_update = _exact(config.train_freq)
+        stack_bytes = config.obs_hist_len * sum(part.nbytes for part in self.environments.observations.zeros().values())
+        per_round = (
+            UPDATES_PER_ROUND
+            if config.realtime
+            else math.ceil(self.round_rows * config.n_envs / self._steps_per_update)
+        )
+        calls = math.ceil(per_round / max(MOST_CALL_BYTES // (2 * stack_bytes * config.batch_size), 1))
+        self._call_updates = math.ceil(per_round / calls)
+
+    @abstractmethod
+    def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
+        """The exploring policy, once the random steps are over."""
+
+    @property
+    def round_rows(self) -> int:
+        config = self.config
+        if config.realtime:  # A round is an episode, and this is the longest that the buffer leaves room for.
+            return config.round_steps or max(config.memory_size // 4, 1)
+        steps = config.round_steps or min(UPDATES_PER_ROUND * config.train_freq, MOST_ROUND_STEPS)
+        return math.ceil(steps / config.n_envs)
+
+    def build_memory(self) -> ReplayBuffer:
+        config, actions = self.config, self.environments.actions
+        if config.realtime and config.n_envs > 1:
+            raise UsageError(
+                f"{label('realtime')} takes one environment, but the vector environment has {config.n_envs}"
+            )
+        return ReplayBuffer(
+            config.memory_size,
+            self.environments.observations.zeros(config.n_envs),
+            np.zeros((config.n_envs, *actions.shape), actions.dtype),
+            obs_hist_len=config.obs_hist_len,
+            n_step=config.n_step,
+            gamma=config.gamma,
+            spare_rows=self.round_rows,
+        )
+
+    def explore(self, stacks: Frames, step: int) -> np.ndarray:
+        if step < self._random_until:
+            return self.random_actions(stacks)
+        return self.noisy_actions(stacks, step)
+
+    def random_actions(self, stacks: Frames) -> np.ndarray:
+        return self.environments.actions.uniform(self.explore_rng, self.config.n_envs)
+
+    def can_learn(self) -> bool:
+        self.memory.publish()
+        return self.owed[0] >= self.owed[1] and self.memory.can_sample()
+
+    def learn(self, thread: TrainThread) -> None:
+        while self.owed[0] >= self.owed[1] and not thread.cancelled:
+            count = min(self.owed[0] // self.owed[1], self._call_updates)
+            batches = self.memory.sample((self._call_updates, self.config.batch_size), self.sample_rng)
+            self._learned.append(self.learner.learn(batches, count, self.step, thread.entering))
+            self.owed = (self.owed[0] - count * self.owed[1], self.owed[1])
+            self.updates += count
+
+    def hand_over(self, last_step: int, step: int) -> None:
+        self._publish_learned(step)
+        memory = self.memory
+        if memory.head > self.rows_seen:
+            self.take_in(self.rows_seen, memory.head)
+            self.rows_seen = memory.head
+        trainable = step - max(last_step, self.train_from + self.config.start_train)
+        if trainable > 0:
+            self.owed = (Fraction(*self.owed) + trainable / self._steps_per_update).as_integer_ratio()
+            memory.publish()
+            if self.reference is None and memory.can_sample():
+                self.reference = memory.sample(REFERENCE_BATCH, self.streams.generator("reference"))[:2]
+
+    def take_in(self, start: int, stop: int) -> None:
+        """At the hand-over, update the statistics with the round's rows."""
+        if self.encoder.normalizes:
+            self.encoder.update(self.memory.frames_of(start, stop))
+
+    def forget_experience(self) -> None:
+        self.owed, self.train_from, self.rows_seen = (0, 1), self.step, 0
+
+    def after_evaluation(self, evaluation: Evaluation) -> None:
+        stacks, actions = zip(*evaluation.recent, strict=True)
+        joined = {name: np.concatenate([stack[name] for stack in stacks]) for name in stacks[0]}
+        self.monitor.statistics.add("eval_q_mean", self._mean_q(joined, np.concatenate(actions)))
+
+    def statistics(self) -> dict[str, float]:
+        row = {}
+        if self.reference is not None:
+            row["recent_q_mean"] = self._mean_q(*self.memory.recent(RECENT_STEPS)) if self.memory.head else math.nan
+            reference = Transitions(self._inputs(self.reference[0]), self.reference[1], None, None, None)
+            row |= {name: float(value) for name, value in self.model.statistics(reference).items()}
+        return row | super().statistics()
+
+    def _publish_learned(self, step: int) -> None:
+        for learned in self._learned:
+            for name, (total, count) in learned.metrics.items():
+                if not math.isfinite(total):
+                    broken = [name for name, (total, _) in learned.metrics.items() if not math.isfinite(total)]
+                    culprits = [name for name in broken if name.endswith("loss")] or broken
+                    raise RunError(f"by step {step}, training gave a NaN or infinite {' and '.join(culprits)}")
+                self.monitor.statistics.add(name, total, count)
+        if self._learned:
+            if not np.isfinite(self._learned[-1].acting).all():
+                raise RunError(f"by step {step}, training gave the policy NaN or infinite weights")
+            self.actor.publish(self._learned[-1].acting)
+            self._learned = []
+
+    def _inputs(self, stacks: Frames) -> Any:
+        return self.encoder(self.model.ops, stacks, self.encoder.affine)
+
+    def _mean_q(self, stacks: Frames, actions: np.ndarray) -> float:
+        return float(np.mean(self.model.q_value(self._inputs(stacks), actions)))

@@ -1,0 +1,177 @@
+"""The loop that every agent trains in: rounds, and between them the hand-over.
+
+In a round the env thread takes a block of steps with the policy published last, while the train thread makes the
+updates owed for the block before. Shared things change only at the hand-over, so a run is a function of its settings
+alone, whichever thread is faster.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+from threadpoolctl import ThreadpoolController
+
+from rltf.agents.callbacks import Callbacks
+from rltf.agents.evaluation import Abandoned
+from rltf.agents.signals import DeferredSignals
+from rltf.agents.threads import TrainThread
+from rltf.errors import UsageError
+from rltf.settings import flag
+from rltf.state import Stateful
+
+if TYPE_CHECKING:
+    from rltf.agents.agent import Agent
+
+_thread_pools = functools.cache(ThreadpoolController)
+
+
+def one_blas_thread() -> Any:
+    """NumPy's products are tiny here. More threads would take cores from TensorFlow, and change the last bits."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+class Training(Stateful):
+    saved = ("step", "target", "last_eval", "last_log", "last_save", "callbacks")
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self.step = 0  # as of the last hand-over
+        self.target = 0  # train(steps=N) adds to it, so two calls end where one would
+        self.last_eval = self.last_log = self.last_save = 0
+        self.callbacks = Callbacks()
+        self.stop_requested = self.running = False
+        self._signals = DeferredSignals()
+        self._torn = False  # an error ended a round halfway
+        self._saved_here = False
+
+    def run(self, steps: int | None, callbacks: Any) -> None:
+        agent = self._agent
+        if self.running:
+            raise UsageError("train() cannot be called while this agent is training")
+        target = agent.config.max_steps if steps is None else min(self.target, self.step) + steps
+        self.require_rates(target)
+        self.callbacks.use(callbacks)
+        for name in self.callbacks.unclaimed:
+            agent.console.note(f"The checkpoint holds the state of a callback {name}, which was not passed to train().")
+        agent.archive.finish_loading()
+        self.mend()
+        agent.collector.resume()
+        self.target, self.stop_requested, self.running = target, False, True
+        self._signals, self._saved_here = DeferredSignals(), self.step >= target and not self.callbacks.active
+        try:
+            with self._signals, one_blas_thread(), TrainThread(agent.config.threaded) as thread:
+                self._run_rounds(thread)
+        finally:
+            self.running = False
+            agent.collector.pause()
+
+    def require_rates(self, target: int) -> None:
+        """Refuse to train on at a learning rate that its schedule has brought to zero."""
+        end = self._agent.config.schedule_steps
+        for name, (schedule, _) in self._agent.model.schedules.items():
+            if (
+                name.endswith("lr")
+                and target > max(end, self.step)
+                and schedule.value(0) > 0 >= schedule.value(target - 1)
+            ):
+                raise UsageError(
+                    f"{name} has fallen to zero by step {target - 1:,}, so the run would learn nothing more; "
+                    f"give a new rate, such as {flag(name)} {schedule.value(0) / 10:g}, "
+                    f"or a larger {flag('schedule_steps')}"
+                )
+
+    def mend(self) -> None:
+        """After a round that an error ended halfway, keep its whole steps and updates, and start new episodes."""
+        if self._torn:
+            self._agent.collector.start_new_episodes()
+            self._hand_over()
+
+    def _run_rounds(self, thread: TrainThread) -> None:
+        agent = self._agent
+        agent.monitor.start_clock()
+        with agent.console.bar(self.step, self.target) as bar:
+            self._periodic_work()  # What a signal made the last call leave undone.
+            while self.step < self.target and not (self.stop_requested or self._signals.received):
+                before = self.step
+                self._round(thread)
+                bar.update(min(self.step, self.target) - before)
+                self._periodic_work()
+        if not self._saved_here:
+            self._checkpoint()
+
+    def _round(self, thread: TrainThread) -> None:
+        agent, callbacks = self._agent, self.callbacks
+
+        def halted() -> bool:
+            return thread.failed or (agent.realtime and self._signals.received is not None)
+
+        def collect() -> None:
+            agent.collector.collect(agent.round_rows, agent.realtime, callbacks.want("on_steps"), halted)
+
+        self._torn, self._saved_here = True, False
+        thread.run_round(agent.learn if agent.can_learn() else None, collect)
+        episodes = self._hand_over()
+        agent.monitor.tick(thread.waited, thread.worked)
+        if steps := agent.collector.take_steps():
+            self._call("on_steps", steps)
+        for episode in episodes:
+            self._call("on_episode", episode)
+
+    def _hand_over(self) -> list[Any]:
+        agent, envs = self._agent, self._agent.environments.training
+        agent.hand_over(self.step, envs.steps)
+        self.step, self._torn = envs.steps, False
+        episodes, envs.finished = envs.finished, []
+        if episodes:
+            with agent.archive.writing():
+                agent.monitor.add_episodes(episodes)
+        return episodes
+
+    def _periodic_work(self) -> None:
+        config = self._agent.config
+        if self._due(self.last_eval, config.eval_freq):
+            try:
+                self._evaluate()
+            except Abandoned:
+                return
+        if self._due(self.last_log, config.log_freq):
+            self._log()
+        if self._due(self.last_save, config.save_freq):
+            self.last_save = self.step
+            self._checkpoint()
+
+    def _due(self, last: int, every: int) -> bool:
+        """At the first hand-over at or past each multiple of `every`, and of the run's end."""
+        return every > 0 and (self.step // every > last // every or last < self._agent.config.max_steps <= self.step)
+
+    def _evaluate(self) -> None:
+        agent = self._agent
+        evaluation = agent.evaluate(agent.config.eval_episodes, stopping=lambda: self._signals.received is not None)
+        self.last_eval, self._saved_here = self.step, False
+        with agent.archive.writing():
+            agent.monitor.add_evaluation(self.step, evaluation.scores)
+        agent.after_evaluation(evaluation)
+        agent.archive.keep_if_best(evaluation.return_mean)
+        self._call("on_eval", evaluation)
+
+    def _log(self) -> None:
+        agent = self._agent
+        self.last_log, self._saved_here = self.step, False
+        statistics = agent.statistics()
+        with agent.archive.writing():
+            row = agent.monitor.log(self.step, agent.updates, statistics)
+        self._call("on_log", row)
+
+    def _checkpoint(self) -> None:
+        self._agent.monitor.tick()
+        self._saved_here = True
+        if path := self._agent.archive.checkpoint():
+            self._call("on_checkpoint", path)
+
+    def _call(self, hook: str, argument: Any) -> None:
+        if self.callbacks.want(hook):
+            envs = self._agent.environments.training
+            envs.note_changes()
+            self.callbacks.call(hook, self._agent, argument)
+            envs.note_changes()

@@ -1,0 +1,49 @@
+"""Picks the command, and turns its ending into an exit status."""
+
+import signal
+import sys
+from collections.abc import Sequence
+
+from rltf.cli import evaluate, train
+from rltf.errors import RunError, UsageError, did_you_mean
+
+COMMANDS = {"train": train, "eval": evaluate}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """0 done, 2 wrong input, 1 a failed run, 130 or 143 after SIGINT or SIGTERM."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or [""]
+    received = [signal.SIGINT]
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(signal.Signals(number))
+        raise KeyboardInterrupt
+
+    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        if name in COMMANDS:
+            COMMANDS[name].run(rest)
+        elif name in ("-h", "--help"):
+            print(_usage())
+        elif name == "--version":
+            print("rltf", sys.modules["rltf"].__version__)
+        else:
+            raise UsageError(
+                f"there is no command {name!r}.{did_you_mean(name, COMMANDS)}"
+                if name
+                else f"name a command.\n\n{_usage()}"
+            )
+    except (UsageError, RunError) as error:
+        print(f"rltf: error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        return 128 + received[-1]
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    return 0
+
+
+def _usage() -> str:
+    lines = [f"  {name:<8}{command.__doc__}" for name, command in COMMANDS.items()]
+    return "\n".join(["usage: rltf COMMAND ...", "", *lines, "", "rltf COMMAND --help lists a command's flags."])

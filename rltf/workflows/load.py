@@ -1,0 +1,76 @@
+"""From a run's directory back to an agent."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rltf.agents import AGENTS, Agent
+from rltf.agents.setup import agent_name, import_refusal
+from rltf.envs.names import import_object, module_of
+from rltf.errors import UsageError, did_you_mean
+from rltf.runs.saved_run import SavedRun
+
+
+def load(
+    path: str | Path,
+    env: Any = None,
+    *,
+    best: bool = False,
+    model_dir: str | Path | None = None,
+    agent_type: type[Agent] | None = None,
+    empty_buffer: bool = False,
+    **overrides: Any,
+) -> Any:
+    """The agent of a saved run, to predict with or to train on.
+
+    Args:
+        env: the environment, if the run cannot make its own or should use another. Predicting needs none.
+        best: take the best checkpoint by evaluation, and not the newest.
+        model_dir: where to go on logging and checkpointing; `path` itself continues the run in place.
+            Without it, nothing is written.
+        agent_type: your own agent class, if the run was made by one.
+        empty_buffer: go on without the replay buffer, if that is damaged.
+        overrides: settings to change, the Python objects that the run was made with, and `imports`: the modules
+            that the run may import.
+    """
+    in_place = model_dir is not None and Path(model_dir).expanduser().resolve() == Path(path).expanduser().resolve()
+    saved = SavedRun(path, best=best, in_place=in_place, empty_buffer=empty_buffer)
+    return open_agent(saved, agent_type, env=env, model_dir=None if in_place else model_dir, **overrides)
+
+
+def open_agent(saved: SavedRun, agent_type: type[Agent] | None = None, **keywords: Any) -> Agent:
+    try:
+        name = saved.config.agent
+        if agent_type is None:
+            imports = keywords.get("imports") or ()
+            _require_import(saved, module_of(name), [imports] if isinstance(imports, str) else imports)
+            agent_type = find_agent(name)
+        elif name.rpartition(":")[2] not in (agent_type.name, agent_type.__qualname__):
+            raise UsageError(f"the run in {saved.directory.given} is of the agent {name}, not {agent_name(agent_type)}")
+        return agent_type(saved=saved, **keywords)
+    except BaseException:
+        saved.directory.unlock()
+        raise
+
+
+def find_agent(name: str) -> type[Agent]:
+    """A built-in agent, or a user's by module:Class."""
+    if name in AGENTS:
+        return AGENTS[name]
+    if not module_of(name):
+        raise UsageError(
+            f"there is no agent {name!r}; there are {', '.join(AGENTS)} and module:Class.{did_you_mean(name, AGENTS)}"
+        )
+    found = import_object(name)
+    if not (isinstance(found, type) and issubclass(found, Agent)):
+        raise UsageError(f"{name} is not a subclass of rltf.agents.Agent")
+    return found
+
+
+def _require_import(saved: SavedRun, module: str | None, imports: Sequence[str]) -> None:
+    if module == "__main__" or "<locals>" in saved.config.agent:
+        raise UsageError(
+            f"the run in {saved.directory.given} was made by your class {saved.config.agent}; pass it as agent_type="
+        )
+    if module and module not in imports:
+        raise import_refusal(saved.directory.given, [module])
