@@ -1,9 +1,10 @@
 """How a setting is declared. Its flag, config key, Python keyword and help all come from that one declaration."""
 
+import copy
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
 
@@ -11,6 +12,7 @@ from rltf.errors import UsageError, did_you_mean
 from rltf.schedules import as_schedule
 
 Fixed = Literal["network", "run"]
+S = TypeVar("S", bound="Settings")
 
 
 def setting(default: Any, help: str, *, fixed: Fixed | None = None, **limits: Any) -> Any:
@@ -46,6 +48,19 @@ class Settings(BaseModel):
     def fixed_by(cls, *kinds: Fixed) -> list[str]:
         extras = {name: field.json_schema_extra for name, field in cls.model_fields.items()}
         return [name for name, extra in extras.items() if isinstance(extra, dict) and extra["fixed"] in kinds]
+
+
+def with_defaults(**defaults: Any) -> Callable[[type[S]], type[S]]:
+    """A class decorator that changes the defaults of inherited settings, without declaring them again."""
+
+    def change(settings: type[S]) -> type[S]:
+        for name, default in defaults.items():
+            field = copy.copy(settings.model_fields[name])
+            field.default = default
+            settings.model_fields[name] = field
+        return settings
+
+    return change
 
 
 def flag(name: str) -> str:

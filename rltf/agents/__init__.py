@@ -3,8 +3,11 @@
 from rltf.agents.agent import Agent
 from rltf.agents.callbacks import Callback
 from rltf.agents.ddpg import AgentDDPG
+from rltf.agents.dqn import AgentDQN
 from rltf.agents.off_policy import OffPolicyAgent
+from rltf.agents.sac import AgentSAC
+from rltf.agents.td3 import AgentTD3
 
-AGENTS: dict[str, type[Agent]] = {agent.name: agent for agent in (AgentDDPG,)}
+AGENTS: dict[str, type[Agent]] = {agent.name: agent for agent in (AgentDDPG, AgentTD3, AgentSAC, AgentDQN)}
 
-__all__ = ["AGENTS", "Agent", "AgentDDPG", "Callback", "OffPolicyAgent"]
+__all__ = ["AGENTS", "Agent", "AgentDDPG", "AgentDQN", "AgentSAC", "AgentTD3", "Callback", "OffPolicyAgent"]

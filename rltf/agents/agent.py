@@ -21,7 +21,7 @@ from rltf.agents.threads import TrainThread
 from rltf.agents.training import Training, one_blas_thread
 from rltf.backend import make_plan
 from rltf.envs.base import Envs
-from rltf.envs.observations import Frames
+from rltf.envs.observations import Frames, batch_size
 from rltf.errors import UsageError
 from rltf.memory.store import StepStore
 from rltf.models import Model
@@ -29,7 +29,7 @@ from rltf.models.actor import Actor
 from rltf.models.encoder import Encoder
 from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
-from rltf.networks import Architecture
+from rltf.networks import Architecture, Inputs
 from rltf.optimizers import OptimizerConf
 from rltf.runs.directory import RunDirectory
 from rltf.runs.saved_run import SavedRun
@@ -57,6 +57,8 @@ class Agent(Stateful, ABC):
     model_type: ClassVar[type[Model]]
     action_type: ClassVar[Any]
     object_names: ClassVar[tuple[str, ...]] = ("model_type", "network")
+
+    image_defaults: ClassVar[dict[str, Any]] = {}  # other defaults, for when the observation is all images
 
     realtime = False
     updates = 0
@@ -99,25 +101,33 @@ class Agent(Stateful, ABC):
         return self
 
     def predict(
-        self, obs: Any, state: History = None, episode_start: Any = None, deterministic: bool = True
+        self,
+        obs: Any,
+        state: History = None,
+        episode_start: Any = None,
+        deterministic: bool = True,
+        *,
+        action_mask: Any = None,
     ) -> tuple[Any, History]:
         """Actions in the environment's own space for one raw observation or a batch, and the state to pass next."""
-        frames, single = self.environments.observations.batch(obs)
-        stacks, state = push(state, frames, episode_start, self.config.obs_hist_len)
+        stacks, state, single = self._stack(obs, state, episode_start, action_mask)
         actions = self.actor.act(stacks) if deterministic else self.sample_actions(stacks, self._predict_rng)
         actions = self.environments.actions.to_env(actions)
         return actions[0] if single else actions, state
 
-    def value(self, obs: Any, state: History = None) -> Any:
+    def value(self, obs: Any, state: History = None, *, action_mask: Any = None) -> Any:
         """The policy's expected return, in the environment's reward units. `state` is as for `predict`."""
-        return self._estimate(obs, state, lambda inputs, count: self.model.value(inputs))
+        stacks, _, single = self._stack(obs, state, None, action_mask)
+        values = self.model.value(self.inputs(stacks)).numpy()
+        return float(values[0]) if single else values
 
     def q_value(self, obs: Any, action: Any, state: History = None) -> Any:
         """The expected return of taking `action`, given in the environment's own space, and following the policy."""
-        actions = self.environments.actions
-        return self._estimate(
-            obs, state, lambda inputs, count: self.model.q_value(inputs, actions.from_env(action, count))
-        )
+        stacks, _, single = self._stack(obs, state, None, None)
+        values = self.model.q_value(
+            self.inputs(stacks), self.environments.actions.from_env(action, batch_size(stacks))
+        ).numpy()
+        return float(values[0]) if single else values
 
     def evaluate(
         self,
@@ -252,6 +262,10 @@ class Agent(Stateful, ABC):
             row |= {"obs_norm_mean": self.encoder.moments.mean.mean(), "obs_norm_std": self.encoder.moments.std.mean()}
         return row
 
+    def inputs(self, stacks: Frames) -> Inputs:
+        """Stacks as the model's methods take them."""
+        return self.encoder(self.model.ops, stacks, self.encoder.affine)
+
     # The rest
 
     def _check_environments(self, saved: SavedRun | None, writes: bool) -> None:
@@ -265,6 +279,14 @@ class Agent(Stateful, ABC):
                 self.environments.evaluation  # noqa: B018
 
     def _build_model(self) -> None:
+        if all(leaf.image_axes for leaf in self.environments.observations.leaves):
+            self.setup.settle(
+                **{
+                    name: value
+                    for name, value in self.image_defaults.items()
+                    if name not in self.config.model_fields_set
+                }
+            )
         config, objects = self.config, self.setup.objects
         model_type = objects.get("model_type", self.model_type)
         if not (isinstance(model_type, type) and issubclass(model_type, Model)):
@@ -281,13 +303,9 @@ class Agent(Stateful, ABC):
         self.model = model_type(config, architecture, self.environments.actions.size, plan, opt_confs)
         self.actor = Actor(self.model, self.encoder)
 
-    def _estimate(self, obs: Any, state: History, estimator: Callable[[Any, int], Any]) -> Any:
-        frames, single = self.environments.observations.batch(obs)
-        stacks, _ = push(state, frames, None, self.config.obs_hist_len)
-        values = estimator(
-            self.encoder(self.model.ops, stacks, self.encoder.affine), len(next(iter(frames.values())))
-        ).numpy()
-        return float(values[0]) if single else values
+    def _stack(self, obs: Any, state: History, episode_start: Any, mask: Any) -> tuple[Frames, History, bool]:
+        frames, single = self.environments.observations.batch(obs, mask)
+        return *push(state, frames, episode_start, self.config.obs_hist_len), single
 
     def _require_open(self) -> None:
         if self._closed:

@@ -9,7 +9,6 @@ from gymnasium import spaces
 from rltf.agents.setup import Setup
 from rltf.envs.actions import ActionSpec
 from rltf.envs.base import Envs
-from rltf.envs.observations import ObservationSpec
 from rltf.envs.source import EnvSource
 from rltf.envs.spaces import build_space, describe_space
 from rltf.errors import UsageError
@@ -33,7 +32,9 @@ class Environments:
                 "action": describe_space(self._training.action_space),
             }
         self.spaces = stored
-        self.observations = ObservationSpec(build_space(stored["observation"]))
+        self.observations = setup.config.observation_spec(
+            build_space(stored["observation"]), build_space(stored["action"])
+        )
         try:
             self.actions = action_type(build_space(stored["action"]))
         except UsageError:
@@ -66,7 +67,7 @@ class Environments:
 
     def require_fit(self, observation_space: spaces.Space, action_space: spaces.Space, whose: str) -> None:
         """Refuse spaces that the agent's networks cannot serve. Bounds may differ."""
-        if ObservationSpec(observation_space).layout() != self.observations.layout():
+        if self._setup.config.observation_spec(observation_space, action_space).layout() != self.observations.layout():
             raise UsageError(
                 f"the observation space of {whose} is {observation_space}, but the agent's is {self.observations.space}"
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import abstractmethod
 from fractions import Fraction
@@ -16,9 +17,10 @@ from rltf.agents.evaluation import RECENT_STEPS, Evaluation
 from rltf.agents.threads import TrainThread
 from rltf.envs.observations import Frames
 from rltf.errors import RunError, UsageError
-from rltf.memory import ReplayBuffer, Transitions
+from rltf.memory import PrioritizedReplayBuffer, ReplayBuffer, Transitions
 from rltf.models.learner import Learned, Learner
-from rltf.settings import Count, label, setting
+from rltf.schedules import as_schedule
+from rltf.settings import Count, Scheduled, label, setting
 
 UPDATES_PER_ROUND = 50
 MOST_ROUND_STEPS = 200  # when they are not given
@@ -39,6 +41,12 @@ class OffPolicyConfig(AgentConfig):
     train_freq: float = setting(1.0, "steps for each update; 0.25 is four updates a step", ge=1e-3)
     update_target_freq: float = setting(0.0, "steps between target updates; 0 for the algorithm's own period", ge=0)
     n_step: Count = setting(1, "rewards in each target before it bootstraps", ge=1, le=1000)
+    clip_rewards: bool = setting(
+        False, "clip rewards to -1 and 1 for learning; logs keep the true ones", fixed="network"
+    )
+    prioritized: bool = setting(False, "replay transitions in proportion to a power of their TD error")
+    prioritized_alpha: float = setting(0.6, "that power", ge=0, le=1)
+    prioritized_beta: Scheduled = setting("linear:0.4:1", "power of the importance weights: a number or a schedule")
     round_steps: Count = setting(0, "steps between hand-overs; 0 for 50 updates' worth, at most 200", ge=0)
     realtime: bool = setting(False, "for hardware: one environment, no waiting inside an episode, no replay on restore")
 
@@ -61,7 +69,11 @@ class OffPolicyConfig(AgentConfig):
     @property
     def target_period(self) -> int:
         """Updates from one target update to the next."""
-        return int(_exact(self.update_target_freq) / _exact(self.train_freq)) or 1
+        return int(_exact(self.update_target_freq) / _exact(self.train_freq)) or self.own_target_period
+
+    @property
+    def own_target_period(self) -> int:
+        return 1
 
 
 class OffPolicyAgent(Agent):
@@ -80,7 +92,8 @@ class OffPolicyAgent(Agent):
         self.train_from = 0  # the step at which the buffer was last empty
         self.rows_seen = 0
         self.reference: tuple[Frames, np.ndarray] | None = None  # a batch fixed at the start of training
-        self._learned: list[Learned] = []
+        self._learned: list[tuple[Learned, Any]] = []  # with the cells that each call drew
+        self._beta = as_schedule(config.prioritized_beta, config.schedule_steps)
         self._random_until = 0 if config.load_model else config.start_train
         self._steps_per_update = _exact(config.train_freq)
         stack_bytes = config.obs_hist_len * sum(part.nbytes for part in self.environments.observations.zeros().values())
@@ -110,23 +123,22 @@ class OffPolicyAgent(Agent):
             raise UsageError(
                 f"{label('realtime')} takes one environment, but the vector environment has {config.n_envs}"
             )
-        return ReplayBuffer(
+        prioritized = functools.partial(PrioritizedReplayBuffer, alpha=config.prioritized_alpha)
+        return (prioritized if config.prioritized else ReplayBuffer)(
             config.memory_size,
             self.environments.observations.zeros(config.n_envs),
             np.zeros((config.n_envs, *actions.shape), actions.dtype),
             obs_hist_len=config.obs_hist_len,
             n_step=config.n_step,
             gamma=config.gamma,
+            clip_rewards=config.clip_rewards,
             spare_rows=self.round_rows,
         )
 
     def explore(self, stacks: Frames, step: int) -> np.ndarray:
         if step < self._random_until:
-            return self.random_actions(stacks)
+            return self.environments.actions.uniform(self.explore_rng, stacks)
         return self.noisy_actions(stacks, step)
-
-    def random_actions(self, stacks: Frames) -> np.ndarray:
-        return self.environments.actions.uniform(self.explore_rng, self.config.n_envs)
 
     def can_learn(self) -> bool:
         self.memory.publish()
@@ -135,8 +147,8 @@ class OffPolicyAgent(Agent):
     def learn(self, thread: TrainThread) -> None:
         while self.owed[0] >= self.owed[1] and not thread.cancelled:
             count = min(self.owed[0] // self.owed[1], self._call_updates)
-            batches = self.memory.sample((self._call_updates, self.config.batch_size), self.sample_rng)
-            self._learned.append(self.learner.learn(batches, count, self.step, thread.entering))
+            batches, cells = self._draw_batches()
+            self._learned.append((self.learner.learn(batches, count, self.step, thread.entering), cells))
             self.owed = (self.owed[0] - count * self.owed[1], self.owed[1])
             self.updates += count
 
@@ -167,29 +179,35 @@ class OffPolicyAgent(Agent):
         self.monitor.statistics.add("eval_q_mean", self._mean_q(joined, np.concatenate(actions)))
 
     def statistics(self) -> dict[str, float]:
-        row = {}
+        row = {"prioritized_beta": self._beta.value(self.step)} if self.config.prioritized else {}
         if self.reference is not None:
             row["recent_q_mean"] = self._mean_q(*self.memory.recent(RECENT_STEPS)) if self.memory.head else math.nan
-            reference = Transitions(self._inputs(self.reference[0]), self.reference[1], None, None, None)
+            reference = Transitions(self.inputs(self.reference[0]), self.reference[1], None, None, None)
             row |= {name: float(value) for name, value in self.model.statistics(reference).items()}
         return row | super().statistics()
 
+    def _draw_batches(self) -> tuple[Transitions, Any]:
+        shape = (self._call_updates, self.config.batch_size)
+        if not self.config.prioritized:
+            return self.memory.sample(shape, self.sample_rng), None
+        cells, weights = self.memory.draw(shape, self.sample_rng, self._beta.value(self.step))
+        return self.memory.transitions(cells)._replace(weight=weights), cells
+
     def _publish_learned(self, step: int) -> None:
-        for learned in self._learned:
+        for learned, cells in self._learned:
             for name, (total, count) in learned.metrics.items():
                 if not math.isfinite(total):
                     broken = [name for name, (total, _) in learned.metrics.items() if not math.isfinite(total)]
                     culprits = [name for name in broken if name.endswith("loss")] or broken
                     raise RunError(f"by step {step}, training gave a NaN or infinite {' and '.join(culprits)}")
                 self.monitor.statistics.add(name, total, count)
+            if learned.errors is not None:
+                self.memory.reprioritize(cells[: len(learned.errors)], learned.errors)
         if self._learned:
-            if not np.isfinite(self._learned[-1].acting).all():
+            if not np.isfinite(acting := self._learned[-1][0].acting).all():
                 raise RunError(f"by step {step}, training gave the policy NaN or infinite weights")
-            self.actor.publish(self._learned[-1].acting)
+            self.actor.publish(acting)
             self._learned = []
 
-    def _inputs(self, stacks: Frames) -> Any:
-        return self.encoder(self.model.ops, stacks, self.encoder.affine)
-
     def _mean_q(self, stacks: Frames, actions: np.ndarray) -> float:
-        return float(np.mean(self.model.q_value(self._inputs(stacks), actions)))
+        return float(np.mean(self.model.q_value(self.inputs(stacks), actions)))

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rltf.agents.config import AgentConfig
+from rltf.envs.atari import ATARI_SETTINGS, is_atari
 from rltf.envs.names import import_module, module_of, resolve_env
 from rltf.envs.source import is_instance
 from rltf.errors import UsageError
@@ -21,6 +22,8 @@ from rltf.settings import label
 ENV_OBJECTS = ("env", "env_kwargs", "wrapper", "eval_env", "eval_env_kwargs")
 # Those that even acting needs.
 ACTING_OBJECTS = ("model_type", "network")
+# These settings say what to import and look up, and so are checked before the layers below them are known.
+_DECIDING = ("env", "eval_env", "imports", "load_model", "atari_preprocessing")
 
 
 def agent_name(agent_type: Any) -> str:
@@ -75,12 +78,7 @@ class Setup:
                 name: value for name, value in saved.config.settings.items() if name not in ("imports", *self.objects)
             }
             origins |= {name: str(saved.directory.given / CONFIG) for name in base if name not in chosen}
-        # These few say what to import and look up, and so are checked before the layers below them are known.
-        first = {
-            name: value
-            for name, value in (base | chosen).items()
-            if name in ("env", "eval_env", "imports", "load_model")
-        }
+        first = {name: value for name, value in (base | chosen).items() if name in _DECIDING}
         draft = AgentConfig.check(first, origins)
         for module in draft.imports:
             import_module(module)
@@ -90,7 +88,10 @@ class Setup:
                 chosen[name] = resolved
         if not saved:
             spec = getattr(self.objects.get("env"), "spec", None)
-            self.preset, base = find_preset(agent_type.name, preset, getattr(spec, "id", chosen.get("env", "")))
+            env_id = getattr(spec, "id", chosen.get("env", ""))
+            atari = is_atari(chosen.get("env", "")) and draft.atari_preprocessing
+            self.preset, base = find_preset(agent_type.name, preset, "atari" if atari else env_id)
+            base = (ATARI_SETTINGS if atari else {}) | base
         self.source = None
         if draft.load_model and not (saved and saved.checkpoint):
             self.source = SavedRun(draft.load_model)

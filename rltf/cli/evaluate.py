@@ -23,7 +23,9 @@ def run(arguments: Sequence[str]) -> None:
     parser.add_argument("--best", action="store_true", default=False, help="take the best checkpoint, not the newest")
     parser.add_argument("--stochastic", action="store_true", default=False, help="act with noise, as in training")
     parser.add_argument("--json", action="store_true", default=False, help="print only the scores, as JSON")
-    parser.add_settings(EnvSettings, without=("n_envs", "eval_env", "eval_env_kwargs"))
+    parser.add_settings(
+        EnvSettings, without=("n_envs", "eval_env", "eval_env_kwargs", *EnvSettings.fixed_by("network"))
+    )
     flags = parser.typed(arguments)
     episodes, seed = (
         check_count("--episodes", flags.pop("episodes"), least=1),

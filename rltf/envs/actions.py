@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rltf.envs.observations import MASK, Frames, batch_size
 from rltf.errors import UsageError
 
 # Environments write "no bound" as the largest float about as often as they write infinity.
@@ -30,7 +31,8 @@ class ActionSpec(ABC):
         """A user's `count` actions, in the policy's units."""
 
     @abstractmethod
-    def uniform(self, rng: np.random.Generator, count: int) -> np.ndarray: ...
+    def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
+        """A uniformly random action for each of these observations."""
 
 
 class BoundedActions(ActionSpec):
@@ -65,5 +67,30 @@ class BoundedActions(ActionSpec):
         offset = np.reshape(actions, (count, self.size)) - self._centre
         return (offset / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
 
-    def uniform(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return rng.uniform(-1, 1, (count, self.size)).astype(np.float32)
+    def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
+        return rng.uniform(-1, 1, (batch_size(stacks), self.size)).astype(np.float32)
+
+
+class DiscreteActions(ActionSpec):
+    """A Discrete space, as indices from zero."""
+
+    shape = ()
+    dtype = np.int64
+
+    def __init__(self, space: spaces.Space) -> None:
+        if not isinstance(space, spaces.Discrete):
+            raise UsageError(f"this agent needs Discrete actions, but the environment's are {space}")
+        self.space, self.size, self._start = space, int(space.n), int(space.start)
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        return (actions + self._start if self._start else actions).astype(self.space.dtype)
+
+    def from_env(self, actions: Any, count: int) -> np.ndarray:
+        indices = np.ravel(actions) - self._start
+        if len(indices) != count or not np.isin(indices, np.arange(self.size)).all():
+            raise UsageError(f"expected {count} actions of {self.space}, not {actions!r}")
+        return indices.astype(np.int64)
+
+    def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
+        scores = rng.random((batch_size(stacks), self.size))
+        return (scores + stacks[MASK][:, -1] if MASK in stacks else scores).argmax(axis=1)

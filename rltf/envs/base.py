@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from rltf.envs.observations import Frames, ObservationSpec
+from rltf.envs.observations import Frames
+from rltf.envs.settings import EnvSettings
 from rltf.errors import RunError, UsageError
 from rltf.state import GENERATORS, State, get_state
 from rltf.streams import Streams
@@ -59,16 +60,16 @@ class Envs(ABC):
         count: int,
         observation_space: spaces.Space,
         action_space: spaces.Space,
-        info_keys: Sequence[str],
+        settings: EnvSettings,
         owned: bool,
     ) -> None:
         self.count, self.observation_space, self.action_space = count, observation_space, action_space
         self.owned = owned  # Environments that the user made are the user's to close.
-        self.observations = ObservationSpec(observation_space)
+        self.observations = settings.observation_spec(observation_space, action_space)
         self.frames = self.observations.zeros(count)
         self.steps = 0
         self.finished: list[Episode] = []  # The caller empties it.
-        self._info_keys = (SUCCESS, *info_keys)
+        self._info_keys = (SUCCESS, *settings.info_keys)
         self._ended: list[int]
         self._forget_episodes()
 

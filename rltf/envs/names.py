@@ -13,6 +13,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import get_env_id, parse_env_id
 
+from rltf.envs.atari import register_games
 from rltf.errors import UsageError, did_you_mean
 from rltf.settings import parse_json_object
 
@@ -72,6 +73,8 @@ def resolve_env(name: str) -> str:
 
 
 def _maintained(env_id: str) -> str:
+    if env_id not in gymnasium.registry and not register_games() and re.match("ALE/|.*NoFrameskip", env_id):
+        raise _missing_package(env_id, "atari")
     try:
         namespace, task, version = parse_env_id(env_id)
     except gymnasium.error.Error:
@@ -109,8 +112,13 @@ def make_registered(env_id: str, keywords: dict[str, Any]) -> Any:
             return gymnasium.make(env_id, **{"disable_env_checker": True, **keywords})
     except gymnasium.error.DependencyNotInstalled as error:
         extra = next((extra for word, extra in _EXTRAS.items() if word in str(error).lower()), None)
-        remedy = f'run `pip install ".[{extra}]"` in the rltf checkout' if extra else str(error)
-        raise UsageError(f"{env_id} needs a package that is not installed: {remedy}") from None
+        raise (_missing_package(env_id, extra) if extra else UsageError(f"{env_id}: {error}")) from None
+
+
+def _missing_package(env_id: str, extra: str) -> UsageError:
+    return UsageError(
+        f'{env_id} needs a package that is not installed: run `pip install ".[{extra}]"` in the rltf checkout'
+    )
 
 
 def _route_mujoco_warnings() -> None:

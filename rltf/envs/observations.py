@@ -1,19 +1,22 @@
 """Observations of any structure, as a flat dict of arrays called frames."""
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from rltf.envs.pictures import Axes, Retouch, picture_axes
 from rltf.envs.spaces import leaf_spaces
 from rltf.errors import RunError, UsageError
 
 Frames = dict[str, np.ndarray]
 
 SMALLEST_IMAGE = 36  # The DQN convolutions leave one pixel of this height or width.
-MOST_CHANNELS = 32
+MASK = "action_mask"
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,10 @@ class Leaf:
     name: str
     path: tuple[Any, ...]
     space: Any
-    shape: tuple[int, ...]
+    raw_shape: tuple[int, ...]
+    shape: tuple[int, ...]  # as stored
     dtype: np.dtype  # as stored
+    retouch: Callable[[np.ndarray], np.ndarray] | None
 
     @property
     def size(self) -> int:
@@ -35,19 +40,13 @@ class Leaf:
         return isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
 
     @property
-    def image_axes(self) -> tuple[int, int, int | None] | None:
-        """The axes of height, width and channels, or None unless this is a picture large enough to convolve."""
-        if not isinstance(self.space, spaces.Box) or len(self.shape) not in (2, 3):
-            return None
-        if self.space.low.min() < -1 or self.space.high.max() > 255:
-            return None
-        axes = (0, 1, None) if len(self.shape) == 2 else (1, 2, 0) if self.shape[0] < self.shape[2] else (0, 1, 2)
-        channels = 1 if axes[2] is None else self.shape[axes[2]]
-        large = min(self.shape[axes[0]], self.shape[axes[1]]) >= SMALLEST_IMAGE
-        return axes if large and channels <= MOST_CHANNELS else None
+    def image_axes(self) -> Axes | None:
+        """The axes of height, width and channels as stored, or None unless it is a picture large enough to convolve."""
+        axes = (0, 1, 2) if self.retouch else picture_axes(self.space)
+        return axes if axes and min(self.shape[axes[0]], self.shape[axes[1]]) >= SMALLEST_IMAGE else None
 
     def pick(self, observation: Any) -> np.ndarray:
-        """This leaf of one observation or a batch, as stored. It may share memory with the observation."""
+        """This leaf of one observation or a batch, in its stored type. It may share memory with the observation."""
         try:
             for key in self.path:
                 observation = observation[key]
@@ -76,41 +75,62 @@ class Leaf:
 class ObservationSpec:
     """Turns a space's observations into frames and back. Boxes are stored as float32, unless they are uint8."""
 
-    def __init__(self, space: spaces.Space) -> None:
-        self.space = space
-        self.leaves = [
-            Leaf("obs" + "".join(f"[{key!r}]" for key in path), path, part, part.shape or (), _stored_type(part))
-            for path, part in leaf_spaces(space)
-        ]
+    def __init__(self, space: spaces.Space, retouch: Retouch | None = None, masked_actions: int = 0) -> None:
+        """With `masked_actions`, the frames also hold which of that many actions are allowed."""
+        self.space, self.masked_actions = space, masked_actions
+        self.leaves = [_leaf(path, part, retouch) for path, part in leaf_spaces(space)]
         if not sum(leaf.size for leaf in self.leaves):
             raise UsageError(f"the observation space {space} is empty")
+        if retouch and not any(leaf.retouch for leaf in self.leaves):
+            raise UsageError(f"image_size and grayscale find no picture to change in the observation space {space}")
 
     def zeros(self, *batch: int) -> Frames:
-        return {leaf.name: np.zeros((*batch, *leaf.shape), leaf.dtype) for leaf in self.leaves}
+        frames = {leaf.name: np.zeros((*batch, *leaf.shape), leaf.dtype) for leaf in self.leaves}
+        return frames | ({MASK: np.ones((*batch, self.masked_actions), bool)} if self.masked_actions else {})
 
-    def write(self, observation: Any, frames: Frames, row: int) -> None:
-        """Check one observation and copy it into a row of `frames`."""
+    def write(self, observation: Any, info: dict[str, Any], frames: Frames, row: int, terminal: bool = False) -> None:
+        """Check one observation and copy it into a row of `frames`. A `terminal` one needs no action mask."""
         for leaf in self.leaves:
             value = leaf.pick(observation)
-            if value.shape != leaf.shape:
-                if value.squeeze().shape != tuple(size for size in leaf.shape if size != 1):
-                    raise UsageError(f"{leaf.name} has the shape {value.shape}, but its space has {leaf.shape}")
-                value = value.reshape(leaf.shape)
+            if value.shape != leaf.raw_shape:
+                if value.squeeze().shape != tuple(size for size in leaf.raw_shape if size != 1):
+                    raise UsageError(f"{leaf.name} has the shape {value.shape}, but its space has {leaf.raw_shape}")
+                value = value.reshape(leaf.raw_shape)
             leaf.check(value)
-            frames[leaf.name][row] = value
+            frames[leaf.name][row] = leaf.retouch(value) if leaf.retouch else value
+        if self.masked_actions:
+            if MASK not in info and not terminal:
+                raise UsageError(f"action_mask is on, but the environment's info has no {MASK!r}")
+            frames[MASK][row] = True if terminal else self._masks(info[MASK], ())
 
-    def batch(self, observation: Any) -> tuple[Frames, bool]:
+    def batch(self, observation: Any, mask: Any = None) -> tuple[Frames, bool]:
         """Frames with a batch axis from one observation or a batch, and whether it was one."""
         values = [leaf.pick(observation) for leaf in self.leaves]
-        single = values[0].ndim == len(self.leaves[0].shape)
+        single = values[0].ndim == len(self.leaves[0].raw_shape)
         batch = () if single else values[0].shape[:1]
         frames = {}
         for leaf, value in zip(self.leaves, values, strict=True):
-            if value.shape != batch + leaf.shape:
-                raise UsageError(f"{leaf.name} has the shape {value.shape}; expected {leaf.shape} or a batch of that")
+            if value.shape != batch + leaf.raw_shape:
+                raise UsageError(
+                    f"{leaf.name} has the shape {value.shape}; expected {leaf.raw_shape} or a batch of that"
+                )
             leaf.check(value)
-            frames[leaf.name] = value[None] if single else value
+            value = value[None] if single else value
+            frames[leaf.name] = np.stack([leaf.retouch(picture) for picture in value]) if leaf.retouch else value
+        if self.masked_actions:
+            allowed = np.ones((*batch, self.masked_actions)) if mask is None else mask
+            frames[MASK] = self._masks(allowed, batch).reshape(-1, self.masked_actions)
+        elif mask is not None:
+            raise UsageError("this agent takes no action mask: it was not made with action_mask=True")
         return frames, single
+
+    def _masks(self, mask: Any, batch: tuple[int, ...]) -> np.ndarray:
+        allowed = np.asarray(mask, bool)
+        if allowed.shape != (*batch, self.masked_actions):
+            raise UsageError(f"{MASK} has the shape {allowed.shape}; expected {(*batch, self.masked_actions)}")
+        if not allowed.any(axis=-1).all():
+            raise UsageError(f"{MASK} allows no action, in an episode that has not terminated")
+        return allowed
 
     def nest(self, frames: Frames) -> Any:
         """Frames in the structure of the environment's own observations."""
@@ -133,6 +153,19 @@ class ObservationSpec:
             else f"{leaf.dtype} {'image' if leaf.image_axes else 'array'} {leaf.shape}"
             for leaf in self.leaves
         }
+
+
+def batch_size(frames: Frames) -> int:
+    return len(next(iter(frames.values())))
+
+
+def _leaf(path: tuple[Any, ...], space: spaces.Space, retouch: Retouch | None) -> Leaf:
+    name, shape = "obs" + "".join(f"[{key!r}]" for key in path), space.shape or ()
+    if retouch and retouch.applies(space) and (axes := picture_axes(space)):
+        return Leaf(
+            name, path, space, shape, retouch.shape(space), _stored_type(space), functools.partial(retouch, axes=axes)
+        )
+    return Leaf(name, path, space, shape, shape, _stored_type(space), None)
 
 
 def _stored_type(space: spaces.Space) -> np.dtype:

@@ -78,8 +78,8 @@ class ReplayableEnv:
             for space in self._spaces:
                 space.seed(int(self._global.integers(2**31)))
         with global_stream(self._bits):
-            observation, _ = self._env.reset(seed=seed)
-        self._observations.write(observation, self._frames, self._row)
+            observation, info = self._env.reset(seed=seed)
+        self._observations.write(observation, info, self._frames, self._row)
         self._checksums.append(self._checksum(b""))
 
     def step(self, action: np.ndarray) -> Effect:
@@ -95,7 +95,7 @@ class ReplayableEnv:
         finally:
             set_bit_generator(outer)
         effect = Effect(as_reward(reward), bool(terminated), bool(truncated), info)
-        self._observations.write(observation, self._frames, self._row)
+        self._observations.write(observation, info, self._frames, self._row, effect.terminated)
         self._length += 1
         if journalled:
             self._checksums.append(self._checksum(_OUTCOME.pack(*effect[:3])))

@@ -8,13 +8,14 @@ import numpy as np
 
 from rltf.envs.base import Detour, Effect, Envs
 from rltf.envs.replayable import ReplayableEnv
+from rltf.envs.settings import EnvSettings
 from rltf.errors import UsageError
 from rltf.streams import Streams
 
 
 class SerialEnvs(Envs):
-    def __init__(self, envs: Sequence[gymnasium.Env], streams: Streams, info_keys: Sequence[str], owned: bool) -> None:
-        super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, info_keys, owned)
+    def __init__(self, envs: Sequence[gymnasium.Env], streams: Streams, settings: EnvSettings, owned: bool) -> None:
+        super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, settings, owned)
         for env in envs:
             if (env.observation_space, env.action_space) != (self.observation_space, self.action_space):
                 raise UsageError("the environments do not all have the same observation and action spaces")

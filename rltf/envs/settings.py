@@ -2,7 +2,11 @@
 
 from typing import Literal
 
-from rltf.settings import Count, Keywords, Names, Settings, setting
+from gymnasium import spaces
+
+from rltf.envs.observations import ObservationSpec
+from rltf.envs.pictures import Retouch
+from rltf.settings import Count, Keywords, Names, Settings, Widths, setting
 
 
 class EnvSettings(Settings):
@@ -19,4 +23,18 @@ class EnvSettings(Settings):
     )
     info_keys: Names = setting((), "entries of an episode's last info to log, besides is_success")
     imports: Names = setting((), "modules to import first, and to allow when a run directory names them")
+    image_size: Widths = setting((), "resize pictures to this height and width", max_length=2, fixed="network")
+    grayscale: bool = setting(False, "turn RGB pictures grey", fixed="network")
+    atari_preprocessing: bool = setting(
+        True, "for Atari ids: no-op starts, frame skip, 84x84 grey, 4 frames, clipped rewards", fixed="network"
+    )
     render: Literal["none", "train", "eval", "both"] = setting("none", "show the first environment in a window")
+
+    @property
+    def masks_actions(self) -> bool:
+        return False
+
+    def observation_spec(self, observation_space: spaces.Space, action_space: spaces.Space) -> ObservationSpec:
+        retouch = Retouch((self.image_size * 2)[:2], self.grayscale) if self.image_size or self.grayscale else None
+        masked = int(action_space.n) if self.masks_actions and isinstance(action_space, spaces.Discrete) else 0
+        return ObservationSpec(observation_space, retouch, masked)

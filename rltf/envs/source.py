@@ -7,6 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from rltf.envs.atari import is_atari, make_atari
 from rltf.envs.base import Envs
 from rltf.envs.legacy import as_gymnasium
 from rltf.envs.names import find_env, find_wrapper, make_registered
@@ -63,7 +64,7 @@ class EnvSource:
             if type(vector) is not SyncVectorEnv:
                 if wrappers or self._settings.max_episode_steps:
                     raise UsageError("wrapper and max_episode_steps cannot reach inside this vector environment")
-                return VectorEnvs(vector, streams, self._settings.info_keys, owned=not is_instance(maker))
+                return VectorEnvs(vector, streams, self._settings, owned=not is_instance(maker))
             members = list(vector.envs)  # Stepped one by one they are faster, and can be resumed exactly.
         elif count > 1:
             members += [self._build(maker, keywords, streams, index) for index in range(1, count)]
@@ -71,13 +72,16 @@ class EnvSource:
                 raise UsageError(
                     f"{label('n_envs')} is {count}, which needs an id or a function that makes new environments"
                 )
-        members = [self._wrap(as_gymnasium(member), wrappers, registered=isinstance(maker, str)) for member in members]
-        return SerialEnvs(members, streams, self._settings.info_keys, owned=not is_instance(maker))
+        limited = isinstance(maker, str) and not self._preprocesses(maker)  # Then gymnasium.make has set the limit.
+        members = [self._wrap(as_gymnasium(member), wrappers, limited=limited) for member in members]
+        return SerialEnvs(members, streams, self._settings, owned=not is_instance(maker))
 
     def _build(self, maker: Any, keywords: dict[str, Any], streams: Streams, index: int) -> Any:
         if is_instance(maker):
             return maker
         with global_stream(np.random.MT19937(streams.seed("construction", index))):
+            if self._preprocesses(maker):
+                return _call(make_atari, maker, name=maker, keywords=keywords)
             if isinstance(maker, str):
                 limit = {"max_episode_steps": self._settings.max_episode_steps or None}
                 return _call(make_registered, maker, limit | keywords, name=maker)
@@ -85,8 +89,11 @@ class EnvSource:
                 raise UsageError(f"{maker!r} is not an id, an environment or a function that makes one")
             return _call(maker, name=getattr(maker, "__name__", "the environment"), keywords=keywords)
 
-    def _wrap(self, env: gymnasium.Env, wrappers: list[Callable[..., Any]], registered: bool) -> gymnasium.Env:
-        if self._settings.max_episode_steps and not registered:
+    def _preprocesses(self, maker: Any) -> bool:
+        return isinstance(maker, str) and self._settings.atari_preprocessing and is_atari(maker)
+
+    def _wrap(self, env: gymnasium.Env, wrappers: list[Callable[..., Any]], limited: bool) -> gymnasium.Env:
+        if self._settings.max_episode_steps and not limited:
             env = gymnasium.wrappers.TimeLimit(env, self._settings.max_episode_steps)
         for wrapper in wrappers:
             env = _call(wrapper, env, name="a wrapper")

@@ -9,20 +9,21 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import iterate
 
 from rltf.envs.base import Detour, Effect, Envs, as_reward, layers_of
+from rltf.envs.settings import EnvSettings
 from rltf.state import is_stateful
 from rltf.streams import Streams
 
 
 class VectorEnvs(Envs):
-    def __init__(self, env: VectorEnv, streams: Streams, info_keys: Sequence[str], owned: bool) -> None:
-        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space, info_keys, owned)
+    def __init__(self, env: VectorEnv, streams: Streams, settings: EnvSettings, owned: bool) -> None:
+        super().__init__(env.num_envs, env.single_observation_space, env.single_action_space, settings, owned)
         self.env, self.envs = env, [env]
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode", "NextStep")
         self._mode = AutoresetMode(mode)
         if type(env) is AsyncVectorEnv and self._mode is AutoresetMode.NEXT_STEP:
             self._mode = AutoresetMode.DISABLED  # A masked reset pre-empts its own, and no step is spent on it.
         self._seeds: list[int] | None = None
-        self._first: list[Any] = []  # In same-step mode, the observations that follow an episode's end.
+        self._first: list[tuple[Any, dict[str, Any]]] = []  # In same-step mode, what follows an episode's end.
         self._resetting: set[int] = set()  # In next-step mode, the environments whose next step is their reset.
         self.restart(streams)
 
@@ -44,34 +45,33 @@ class VectorEnvs(Envs):
         if self._seeds is not None:
             separate = isinstance(self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
             seed: Any = self._seeds if separate else self._seeds[0]
-            first = self._rows(self.env.reset(seed=seed)[0])
+            first = self._rows(*self.env.reset(seed=seed))
             self._seeds, self._resetting = None, set()
         elif self._mode is AutoresetMode.DISABLED:
-            first = self._rows(self.env.reset(options={"reset_mask": np.isin(np.arange(self.count), indices)})[0])
+            first = self._rows(*self.env.reset(options={"reset_mask": np.isin(np.arange(self.count), indices)}))
         elif self._mode is AutoresetMode.SAME_STEP:
             first = self._first
         else:
             self._resetting = set(indices)
             return
         for index in indices:
-            self.observations.write(first[index], self.frames, index)
+            self.observations.write(*first[index], self.frames, index)
 
     def _step(self, actions: np.ndarray) -> list[Effect | None]:
         batch, rewards, terminated, truncated, infos = self.env.step(actions)
-        self._first = self._rows(batch)
+        self._first = self._rows(batch, infos)
         effects: list[Effect | None] = []
-        for index, observation in enumerate(self._first):
-            info = _row_of(infos, index)
+        for index, (observation, info) in enumerate(self._first):
             if self._mode is AutoresetMode.SAME_STEP and (terminated[index] or truncated[index]):
                 observation, info = infos["final_obs"][index], info.get("final_info", info)
-            self.observations.write(observation, self.frames, index)
+            self.observations.write(observation, info, self.frames, index, terminated[index])
             effect = Effect(as_reward(rewards[index]), bool(terminated[index]), bool(truncated[index]), info)
             effects.append(None if index in self._resetting else effect)
         self._resetting = set()
         return effects
 
-    def _rows(self, batch: Any) -> list[Any]:
-        return list(iterate(self.env.observation_space, batch))
+    def _rows(self, batch: Any, infos: dict[str, Any]) -> list[tuple[Any, dict[str, Any]]]:
+        return [(row, _row_of(infos, index)) for index, row in enumerate(iterate(self.env.observation_space, batch))]
 
     def _stateful_layers(self) -> list[Any]:
         return [layer for layer in layers_of(self.env) if is_stateful(layer)]

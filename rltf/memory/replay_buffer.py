@@ -16,6 +16,7 @@ class Transitions(NamedTuple):
     reward: Any  # discounted and summed over up to n steps
     discount: Any  # gamma to the power of those steps; 0 after a terminal one, but not after a time limit
     next_obs: Any
+    weight: Any = None  # importance weights, under prioritised replay
 
 
 class ReplayBuffer(StepStore):
@@ -34,11 +35,12 @@ class ReplayBuffer(StepStore):
         obs_hist_len: int = 1,
         n_step: int = 1,
         gamma: float = 0.99,
+        clip_rewards: bool = False,
         spare_rows: int = 0,
     ) -> None:
         self._rows = -(-size // len(action))
         super().__init__(self._rows + spare_rows + obs_hist_len, frame, action, obs_hist_len)
-        self._n_step, self._gamma = n_step, gamma
+        self._n_step, self._gamma, self._clip_rewards = n_step, gamma, clip_rewards
         self._published: range | None = None
 
     def __len__(self) -> int:
@@ -64,17 +66,21 @@ class ReplayBuffer(StepStore):
     def transitions(self, cells: np.ndarray) -> Transitions:
         """The transitions that start at these cells. A return stops early at the end of its episode."""
         last, end = cells, self._take(self._end, cells)
-        reward, discount = self._take(self._reward, cells), np.full(cells.shape, self._gamma, np.float32)
+        reward, discount = self._rewards(cells), np.full(cells.shape, self._gamma, np.float32)
         for _ in range(1, self._n_step):
             goes_on = end == RUNNING
             last = last + goes_on * self.n_envs
             end = self._take(self._end, last)
-            reward += goes_on * discount * self._take(self._reward, last)
+            reward += goes_on * discount * self._rewards(last)
             discount[goes_on] *= self._gamma
         discount *= end != TERMINATED
         return Transitions(
             self._stacks(cells), self._take(self._action, cells), reward, discount, self._next_stacks(last, end)
         )
+
+    def _rewards(self, cells: np.ndarray) -> np.ndarray:
+        rewards = self._take(self._reward, cells)
+        return rewards.clip(-1, 1) if self._clip_rewards else rewards
 
     def _window(self) -> range:
         return self._whole_cells() if self._published is None else self._published

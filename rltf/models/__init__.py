@@ -1,6 +1,9 @@
 """The algorithms' networks and updates. A model knows nothing of threads, files or tracing."""
 
 from rltf.models.ddpg import DDPG
+from rltf.models.dqn import DQN
 from rltf.models.model import Model
+from rltf.models.sac import SAC
+from rltf.models.td3 import TD3
 
-__all__ = ["DDPG", "Model"]
+__all__ = ["DDPG", "DQN", "SAC", "TD3", "Model"]

@@ -10,7 +10,7 @@ from pydantic import model_validator
 from rltf.backend import tf
 from rltf.memory import Transitions
 from rltf.models.losses import huber
-from rltf.models.model import Metrics, Model
+from rltf.models.model import Metrics, Model, mean_and_std
 from rltf.models.normalizers import ReturnNormalizer, ReturnScale
 from rltf.models.settings import ModelSettings, chain_size
 from rltf.networks import MLP, Inputs, Layout, Network
@@ -51,7 +51,7 @@ class ActorCriticSettings(ModelSettings):
 
 
 class Critics(Network):
-    """Independent Q networks: [batch, critics] from an observation and an action."""
+    """Independent Q networks: [batch, critics] from an observation and an action, or that of one by its index."""
 
     def __init__(self, model: ActorCritic, count: int) -> None:
         self.layout, settings = Layout(), model.settings
@@ -64,7 +64,9 @@ class Critics(Network):
         self._members = [MLP(model.architecture, hidden, 1, name=f"q{index}/", **options) for index in range(count)]
 
     def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
-        return ops.concat([member(ops, params, *inputs) for member in self._members])
+        obs, action, *only = inputs
+        members = [self._members[index] for index in only] or self._members
+        return ops.concat([member(ops, params, obs, action) for member in members])
 
 
 class ActorCritic(Model):
@@ -95,7 +97,8 @@ class ActorCritic(Model):
         q = self.critic(batch.obs, batch.action)
         error = q - self.returns.normalize(target)[:, None]
         self.report("q_mean", self._in_reward_units(q))
-        loss = tf.reduce_sum(huber(error) if self.settings.huber_loss else tf.square(error)) / error.shape[0]
+        losses = tf.reduce_sum(huber(error) if self.settings.huber_loss else tf.square(error), axis=1)
+        loss = self.replay_mean(batch, losses, errors=tf.reduce_max(tf.abs(error), axis=1))
         if self.settings.critic_l2_reg:
             loss += self.settings.critic_l2_reg / 2 * self.critic.squared_norm("kernel")
         return loss
@@ -108,17 +111,11 @@ class ActorCritic(Model):
 
     def statistics(self, reference: Transitions) -> Metrics:
         action = self.best_action(self.ops, self.actor(reference.obs), reference.obs)
-        arrays = {
-            "q": self.q_value(reference.obs, reference.action),
-            "actor_q": self.q_value(reference.obs, action),
-            "action": action,
-        }
-        metrics: Metrics = {}
-        for name, values in arrays.items():
-            metrics |= {
-                f"reference_{name}_mean": tf.reduce_mean(values),
-                f"reference_{name}_std": tf.math.reduce_std(values),
-            }
+        metrics = mean_and_std(
+            reference_q=self.q_value(reference.obs, reference.action),
+            reference_actor_q=self.q_value(reference.obs, action),
+            reference_action=action,
+        )
         if isinstance(self.returns, ReturnNormalizer):
             mean, std, _ = tf.unstack(self.returns.moments / self.settings.reward_scale)
             metrics |= {"return_norm_mean": mean, "return_norm_std": std}

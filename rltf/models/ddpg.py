@@ -11,8 +11,10 @@ from rltf.networks import Inputs
 class DDPG(ActorCritic):
     """The critic's loss, which TD3 and SAC share, is `ActorCritic.critic_loss`."""
 
+    critics = 1
+
     def build(self) -> None:
-        self.build_networks(actor_outputs=self.actions, critics=1)
+        self.build_networks(actor_outputs=self.actions, critics=self.critics)
         self.target_actor = self.actor.frozen_copy()
 
     def next_value(self, next_obs: Inputs) -> tf.Tensor:
@@ -23,13 +25,10 @@ class DDPG(ActorCritic):
     def actor_loss(self, batch: Transitions) -> tf.Tensor:
         """-Q(s, mu(s)), whose gradient is the deterministic policy gradient (eq. 6)."""
         action = tf.tanh(self.actor(batch.obs))
-        return -tf.reduce_mean(self.critic(batch.obs, action))
+        return -tf.reduce_mean(self.critic(batch.obs, action, 0))
 
     def train_op(self, batch: Transitions) -> None:
-        with tf.GradientTape(persistent=True) as tape:
-            critic_loss = self.critic_loss(batch)
-            actor_loss = self.actor_loss(batch)
-        self.descend(tape, {self.critic_opt: critic_loss, self.actor_opt: actor_loss})
+        self.minimize(batch, {self.critic_opt: self.critic_loss, self.actor_opt: self.actor_loss})
 
     def update_target(self) -> None:
         self.target_critic.follow(self.critic, self.settings.tau)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from rltf.envs.observations import Frames, Leaf, ObservationSpec
+from rltf.envs.observations import MASK, Frames, Leaf, ObservationSpec
 from rltf.models.normalizers import RunningMoments
 from rltf.models.settings import ModelSettings
 from rltf.networks.inputs import ImageShape, Inputs, InputShape
@@ -58,15 +58,16 @@ class Encoder:
         vector = ops.concat(parts) if parts else None
         if parts and history > 1:
             vector = ops.reshape(vector, (-1, self.shape.vector))
+        mask = stacks[MASK][:, -1] if MASK in stacks else None
         if not self._images:
-            return Inputs(vector, ())
+            return Inputs(vector, (), mask)
         images = []
         for (leaf, axes), image in zip(self._images, self.shape.images, strict=True):
             height, width, *channels = (axis + 2 for axis in axes if axis is not None)
             images.append(
                 ops.reshape(ops.transpose(stacks[leaf.name], (0, height, width, 1, *channels)), (-1, *image.shape))
             )
-        return Inputs(vector, tuple(images))
+        return Inputs(vector, tuple(images), mask)
 
     @property
     def normalizes(self) -> bool:

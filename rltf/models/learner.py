@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltf.backend import tf
+from rltf.errors import UsageError
 from rltf.memory import Transitions
 from rltf.models.encoder import Encoder
 from rltf.models.model import Model
@@ -16,6 +17,7 @@ from rltf.models.model import Model
 class Learned(NamedTuple):
     metrics: dict[str, tuple[float, float]]  # for each name, its sum and the number of updates that reported it
     acting: np.ndarray  # the acting network's new parameters
+    errors: np.ndarray | None  # [updates, batch], if the batches have importance weights
 
 
 class Learner:
@@ -31,55 +33,68 @@ class Learner:
 
         Schedules are read at `step`. `entering` is called when only TensorFlow's work, which frees the GIL, is left.
         """
+        columns = {name: column for name, column in batches._asdict().items() if column is not None}
         scheduled = np.array([schedule.value(step) for schedule, _ in self._model.schedules.values()], np.float32)
-        arrays = [*tf.nest.flatten(batches), self._encoder.affine, scheduled, np.int32(count)]
+        arrays = [*tf.nest.flatten(columns), self._encoder.affine, scheduled, np.int32(count)]
         tensors = [tf.constant(array) for array in arrays]
-        if self._compiled is None:
-            entering()
-            self._compiled = self._compile(batches, tensors)
         entering()
-        totals, acting = self._compiled(*tensors)
-        return Learned(dict(zip(self._names, totals.numpy().tolist(), strict=True)), acting.numpy())
+        if self._compiled is None:
+            self._compiled = self._compile(tf.nest.map_structure(lambda _: 0, columns), tensors)
+        totals, acting, *errors = self._compiled(*tensors)
+        metrics = dict(zip(self._names, totals.numpy().tolist(), strict=True))
+        return Learned(metrics, acting.numpy(), errors[0].numpy()[:count] if errors else None)
 
-    def _compile(self, example: Transitions, tensors: list[tf.Tensor]) -> Callable[..., Any]:
-        structure = tf.nest.map_structure(lambda _: 0, example)
+    def _compile(self, structure: dict[str, Any], tensors: list[tf.Tensor]) -> Callable[..., Any]:
         model, engine = self._model, self._model.plan.engine
-        update: Any = self._update if engine == "eager" else tf.function(self._update, autograph=False)
 
-        def block(*tensors: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def block(*tensors: tf.Tensor) -> list[tf.Tensor]:
             *columns, affine, scheduled, count = tensors
+
+            def batch(index: Any) -> Transitions:
+                return Transitions(**tf.nest.pack_sequence_as(structure, [column[index] for column in columns]))
+
             with tf.device(model.plan.device):
                 for index, (_, variable) in enumerate(model.schedules.values()):
                     variable.assign(scheduled[index])
-
-                def batch(index: Any) -> Transitions:
-                    return tf.nest.pack_sequence_as(structure, [column[index] for column in columns])
-
-                if engine == "eager":
-                    rows = [update(batch(index), affine) for index in range(count)]
-                    self._names = sorted(set().union(*rows))
-                    totals = tf.stack([sum(row[name] for row in rows if name in row) for name in self._names])
-                else:
-                    self._names = sorted(update.get_concrete_function(batch(0), affine).structured_outputs)
-
-                    def body(index: tf.Tensor, totals: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-                        reported = update(batch(index), affine)
-                        return index + 1, totals + tf.stack([reported[name] for name in self._names])
-
-                    start = (0, tf.zeros((len(self._names), 2)))
-                    totals = tf.while_loop(lambda index, _: index < count, body, start, parallel_iterations=1)[1]
-                return totals, model.acting.variable.read_value()
+                loop = self._eager_loop if engine == "eager" else self._traced_loop
+                totals, *errors = loop(batch, affine, count, columns[0].shape[0])
+                return [totals, model.acting.variable.read_value(), *errors]
 
         if engine == "eager":
             return block
         return tf.function(block, jit_compile=engine == "xla", autograph=False).get_concrete_function(*tensors)
 
-    def _update(self, batch: Transitions, affine: tf.Tensor) -> dict[str, tf.Tensor]:
+    def _traced_loop(
+        self, batch: Callable[[Any], Transitions], affine: tf.Tensor, count: tf.Tensor, most: int
+    ) -> list[tf.Tensor]:
+        update = tf.function(self._update, autograph=False).get_concrete_function(batch(0), affine)
+        reported, errors = update.structured_outputs
+        self._names = sorted(reported)
+
+        def body(index: tf.Tensor, totals: tf.Tensor, *all_errors: tf.Tensor) -> list[tf.Tensor]:
+            reported, errors = update(batch(index), affine)
+            totals += tf.stack([reported[name] for name in self._names])
+            rows = zip(all_errors, errors, strict=True)
+            return [index + 1, totals, *(tf.tensor_scatter_nd_update(table, [[index]], [row]) for table, row in rows)]
+
+        start = [0, tf.zeros((len(self._names), 2)), *(tf.zeros((most, *row.shape)) for row in errors)]
+        return tf.while_loop(lambda index, *_: index < count, body, start, parallel_iterations=1)[1:]
+
+    def _eager_loop(
+        self, batch: Callable[[Any], Transitions], affine: tf.Tensor, count: tf.Tensor, most: int
+    ) -> list[tf.Tensor]:
+        reports, errors = zip(*[self._update(batch(index), affine) for index in range(count)], strict=True)
+        self._names = sorted(set().union(*reports))
+        totals = tf.stack([sum(report[name] for report in reports if name in report) for name in self._names])
+        return [totals, *map(tf.stack, zip(*errors, strict=True))]
+
+    def _update(self, batch: Transitions, affine: tf.Tensor) -> tuple[dict[str, tf.Tensor], list[tf.Tensor]]:
         model = self._model
-        model.reported = {}
+        model.reported, model.errors = {}, None
         obs, next_obs = (self._encoder(model.ops, stacks, affine) for stacks in (batch.obs, batch.next_obs))
         model.train_op(batch._replace(obs=obs, next_obs=next_obs))
         model.every(self._target_period, model.update_target)
         model.updates.assign_add(1)
-        reported, model.reported = model.reported, {}
-        return reported
+        if batch.weight is not None and model.errors is None:
+            raise UsageError("prioritised replay needs a loss that ends in self.replay_mean(batch, losses, errors)")
+        return model.reported, [] if model.errors is None else [model.errors]

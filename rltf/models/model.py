@@ -10,6 +10,7 @@ import numpy as np
 
 from rltf.backend import Plan, tf
 from rltf.errors import UsageError
+from rltf.memory import Transitions
 from rltf.networks import Architecture, Inputs, Network, Weights
 from rltf.networks.ops import Array, Ops, TensorOps
 from rltf.optimizers import OptimizerConf
@@ -46,6 +47,7 @@ class Model(ABC):
         self.settings, self.architecture, self.actions = settings, architecture, actions
         self.schedules: dict[str, tuple[Schedule, tf.Variable]] = {}
         self.reported: dict[str, tf.Tensor] = {}  # each [value, 1], or [0, 0] if this update has none
+        self.errors: tf.Tensor | None = None
         self._opt_confs = opt_confs or {}
         self._rng = architecture.streams.generator("weights")
         self.plan = plan
@@ -104,10 +106,24 @@ class Model(ABC):
         rate = self.scheduled(keyword.removesuffix("opt_conf") + "lr", conf.lr_schedule)
         return Descent(name, conf, weights.variable, weights.layout.sizes, rate)
 
-    def descend(self, tape: tf.GradientTape, losses: Mapping[Descent, tf.Tensor]) -> None:
-        """Step each optimizer down its loss, and log the losses and gradient norms."""
-        for name, value in descend(tape, losses).items():
+    def minimize(self, batch: Any, losses: Mapping[Descent, Callable[[Any], tf.Tensor]]) -> None:
+        """Step each optimizer down its loss, all from the same parameters. Logs the losses and gradient norms."""
+        with tf.GradientTape(persistent=True) as tape:
+            values = {descent: loss(batch) for descent, loss in losses.items()}
+        for name, value in descend(tape, values).items():
             self.report(name, value)
+
+    def replay_mean(self, batch: Transitions, losses: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
+        """The mean of each transition's loss. Under prioritised replay it is weighted, and `errors` set priorities."""
+        if batch.weight is None:
+            return tf.reduce_mean(losses)
+        self.errors = tf.stop_gradient(errors)
+        return tf.reduce_mean(batch.weight * losses)
+
+    def normal(self, stream: str, shape: Any) -> tf.Tensor:
+        """From inside an update, standard normal noise. It depends only on the seed, `stream` and the update count."""
+        key = tf.constant(self.architecture.streams.seed(stream), tf.int64)
+        return tf.random.stateless_normal(shape, tf.stack([key, self.updates]))
 
     def report(self, name: str, values: tf.Tensor) -> None:
         """From inside an update, log the mean of `values`."""
@@ -141,6 +157,13 @@ class Model(ABC):
                 raise UsageError(f"the saved model has nothing for this one's {name}") from None
             except UsageError as error:
                 raise UsageError(f"the saved {name} does not fit: {error}") from None
+
+
+def mean_and_std(**arrays: tf.Tensor) -> Metrics:
+    metrics: Metrics = {}
+    for name, values in arrays.items():
+        metrics |= {f"{name}_mean": tf.reduce_mean(values), f"{name}_std": tf.math.reduce_std(values)}
+    return metrics
 
 
 def _parts(owner: object) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from rltf.networks.ops import Array
 class Inputs(NamedTuple):
     vector: Array  # [batch, features], normalised; None if the observation is all images
     images: tuple[Array, ...]  # each [batch, height, width, channels], in its stored type
+    mask: Array = None  # [batch, actions], true for the allowed ones, if actions are masked
 
 
 @dataclass(frozen=True)

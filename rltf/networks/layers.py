@@ -133,3 +133,14 @@ class Conv:
         """`scale` multiplies the input. It is applied to the kernel, which is far smaller."""
         kernel = params[self._kernel] if scale == 1 else params[self._kernel] * scale
         return self._finish(ops, params, ops.conv(x, kernel, params[self._bias], self._stride))
+
+
+class Scalar(Network):
+    """One trained number."""
+
+    def __init__(self, value: float) -> None:
+        self.layout = Layout()
+        self._name = self.layout.add("value", (), "bias", constant(value))
+
+    def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
+        return params[self._name]

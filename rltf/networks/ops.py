@@ -20,7 +20,9 @@ class NumpyOps:
 
     tanh = staticmethod(np.tanh)
     exp = staticmethod(np.exp)
-    where = staticmethod(np.where)
+
+    def where(self, condition: Array, x: Array, y: Array) -> Array:
+        return np.where(condition, x, y)
 
     def to_float(self, x: Array) -> Array:
         return x.astype(np.float32, copy=False)
@@ -33,6 +35,16 @@ class NumpyOps:
 
     def concat(self, parts: Sequence[Array]) -> Array:
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+
+    def halves(self, x: Array) -> tuple[Array, Array]:
+        middle = x.shape[1] // 2
+        return x[:, :middle], x[:, middle:]
+
+    def mean(self, x: Array, axis: int) -> Array:
+        return x.squeeze(axis) if x.shape[axis] == 1 else x.sum(axis) / x.shape[axis]
+
+    def argmax(self, x: Array) -> Array:
+        return x.argmax(1)
 
     def clip(self, x: Array, low: Array, high: Array) -> Array:
         return np.minimum(np.maximum(x, low), high)
@@ -85,6 +97,16 @@ class TensorOps:
 
     def concat(self, parts: Sequence[Array]) -> Array:
         return parts[0] if len(parts) == 1 else tf.concat([self.to_float(part) for part in parts], axis=-1)
+
+    def halves(self, x: Array) -> tuple[Array, Array]:
+        first, second = tf.split(x, 2, axis=1)
+        return first, second
+
+    def mean(self, x: Array, axis: int) -> Array:
+        return tf.reduce_mean(x, axis)
+
+    def argmax(self, x: Array) -> Array:
+        return tf.argmax(x, 1)
 
     def clip(self, x: Array, low: Array, high: Array) -> Array:
         return tf.minimum(tf.maximum(x, low), high)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from rltf.errors import UsageError
+from rltf.memory import PrioritizedReplayBuffer
 from rltf.memory.store import StepStore
 from rltf.monitoring.files import TEMPORARY, replacing, sync_folder
 from rltf.runs.segments import Damaged, Segment, Segments, digest, read_verified
@@ -44,6 +45,8 @@ class Checkpoints:
         sealed = max(store.head - 1, 0)
         segments = self._segments.write(store, sealed, self.written)
         buffer = {"segments": segments, "tail_start": sealed, "tail": store.export_rows(sealed, store.head)}
+        if isinstance(store, PrioritizedReplayBuffer):
+            buffer["priorities"] = store.state_dict()
         path = self._write("", state | {"buffer": buffer}, keep)
         self.written = segments
         self._segments.keep_only(segment for folder in self._folders("") for segment in _segments_of(folder))
@@ -85,6 +88,8 @@ class Checkpoints:
         buffer = checkpoint.state["buffer"]
         if len(buffer["tail"]["end"]):
             store.import_rows(buffer["tail_start"], buffer["tail"])
+        if isinstance(store, PrioritizedReplayBuffer) and "priorities" in buffer:
+            store.load_state_dict(buffer["priorities"])
 
     def identity(self) -> str | None:
         """Changes whenever a checkpoint is added."""

@@ -1,0 +1,65 @@
+"""DQN: Q-learning over discrete actions, exploring epsilon-greedily."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from pydantic import field_validator
+
+from rltf.agents.off_policy import OffPolicyAgent, OffPolicyConfig
+from rltf.envs.actions import DiscreteActions
+from rltf.envs.observations import Frames
+from rltf.exploration import epsilon_greedy
+from rltf.models.dqn import DQN, DQNSettings
+from rltf.schedules import as_schedule
+from rltf.settings import Scheduled, setting, with_defaults
+
+
+@with_defaults(batch_size=64, train_freq=4.0, clip_global_norm=10.0)
+class DQNConfig(DQNSettings, OffPolicyConfig):
+    """Exploration"""
+
+    epsilon: Scheduled = setting("linear:1:0.05:0.1", "chance of a random action: a number or a schedule")
+    action_mask: bool = setting(False, "take only the actions that info['action_mask'] allows", fixed="network")
+
+    @field_validator("epsilon")
+    @classmethod
+    def _is_a_chance(cls, epsilon: float | str) -> float | str:
+        if max(map(as_schedule(epsilon, 1000).value, range(1001))) > 1:
+            raise ValueError("a chance should be at most 1")
+        return epsilon
+
+    @property
+    def masks_actions(self) -> bool:
+        return self.action_mask
+
+    @property
+    def own_target_period(self) -> int:
+        return 250 if self.tau == 1 else 1
+
+
+class AgentDQN(OffPolicyAgent):
+    """Deep Q-learning (Mnih et al. 2015)."""
+
+    name = "dqn"
+    config_type = DQNConfig
+    model_type = DQN
+    action_type = DiscreteActions
+    object_names = (*OffPolicyAgent.object_names, "opt_conf")
+    image_defaults: ClassVar[dict[str, Any]] = {
+        "hidden": ()
+    }  # The paper's network ends with the convolution stack's 512 features.
+
+    def build(self) -> None:
+        super().build()
+        self.epsilon = as_schedule(self.config.epsilon, self.config.schedule_steps)
+
+    def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
+        return epsilon_greedy(
+            self.actor.act, self.environments.actions, stacks, self.epsilon.value(step), self.explore_rng
+        )
+
+    def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
+        return epsilon_greedy(self.actor.act, self.environments.actions, stacks, self.epsilon.value(self.step), rng)
+
+    def statistics(self) -> dict[str, float]:
+        return super().statistics() | {"epsilon": self.epsilon.value(self.step)}

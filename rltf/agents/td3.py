@@ -1,0 +1,18 @@
+"""TD3: DDPG with twin critics, a smoothed target and a delayed actor."""
+
+from rltf.agents.continuous import ContinuousAgent, ContinuousConfig
+from rltf.models.td3 import TD3, TD3Settings
+
+
+class TD3Config(TD3Settings, ContinuousConfig):
+    @property
+    def own_target_period(self) -> int:
+        return self.policy_delay
+
+
+class AgentTD3(ContinuousAgent):
+    """Twin delayed DDPG (Fujimoto et al. 2018)."""
+
+    name = "td3"
+    config_type = TD3Config
+    model_type = TD3

@@ -1,0 +1,49 @@
+"""Atari games with the preprocessing of Mnih et al. 2015."""
+
+from typing import Any
+
+import gymnasium
+from gymnasium.wrappers import AtariPreprocessing
+
+from rltf.state import State
+
+# The rest of that preprocessing, which the buffer does.
+ATARI_SETTINGS = {"obs_hist_len": 4, "clip_rewards": True}
+
+
+def register_games() -> bool:
+    """Whether ale-py is installed. Importing it registers its ids."""
+    try:
+        import ale_py
+    except ImportError:
+        return False
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    return True
+
+
+def is_atari(env_id: str) -> bool:
+    spec = gymnasium.registry.get(env_id.rpartition(":")[2])
+    return spec is not None and spec.entry_point == "ale_py.env:AtariEnv"
+
+
+def make_atari(env_id: str, **keywords: Any) -> gymnasium.Env:
+    """Up to 30 no-ops at the start, 4 frames to a step with the last two max-pooled, and 84x84 grey.
+
+    Rewards are the true score, and a lost life does not end the episode. Sticky actions are as the id has them.
+    """
+    register_games()
+    options = {"disable_env_checker": True, **keywords, "frameskip": 1, "obs_type": "grayscale"}
+    env = Emulator(gymnasium.make(env_id, **options))
+    return AtariPreprocessing(env, 0 if keywords.get("continuous") else 30, keywords.get("frameskip", 4))
+
+
+class Emulator(gymnasium.Wrapper):
+    """Atari's randomness is inside the emulator, so a replay has to start from the emulator's own state."""
+
+    def state_dict(self) -> State:
+        return {"emulator": self.get_wrapper_attr("ale").cloneState(include_rng=True).serialize()}
+
+    def load_state_dict(self, state: State) -> None:
+        import ale_py
+
+        self.get_wrapper_attr("ale").restoreState(ale_py.ALEState(state["emulator"]))

@@ -1,0 +1,107 @@
+"""Prioritised replay (Schaul et al. 2016), in its proportional variant."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from rltf.memory.replay_buffer import ReplayBuffer
+from rltf.memory.store import SKIPPED
+from rltf.state import State
+
+FLOOR = 1e-6  # so that a transition with no error can still be drawn
+
+
+class SumTree:
+    """Sets and searches many leaves at once. Each sum is recomputed from its two children, so no error builds up.
+
+    The tree stops at a level of `TOP` nodes, which one cumulative sum searches faster than NumPy walks 12 levels.
+    """
+
+    TOP = 4096
+
+    def __init__(self, size: int) -> None:
+        width = min(size, self.TOP)
+        self._levels = [np.zeros(width)]  # from the top to the leaves
+        while width < size:
+            width *= 2
+            self._levels.append(np.zeros(width))
+        self.leaves = self._levels[-1]
+
+    def set(self, places: np.ndarray, values: Any) -> None:
+        self.leaves[places] = values
+        for parents, children in zip(self._levels[-2::-1], self._levels[:0:-1], strict=True):
+            places = places >> 1
+            pairs = children.reshape(-1, 2).take(places, axis=0)
+            parents[places] = pairs[:, 0] + pairs[:, 1]
+
+    def find(self, shares: np.ndarray) -> np.ndarray:
+        """The leaves at which the running sum passes these shares, in [0, 1), of the total. None of them is zero."""
+        top = self._levels[0]
+        running = top.cumsum()
+        mass = np.minimum(shares * running[-1], np.nextafter(running[-1], 0))
+        places = running.searchsorted(mass, side="right")
+        mass -= (running - top).take(places)
+        for level in self._levels[1:]:
+            pairs = level.reshape(-1, 2).take(places, axis=0)
+            right = ((mass >= pairs[:, 0]) & (pairs[:, 1] > 0)) | (pairs[:, 0] == 0)  # whatever rounding did to mass
+            mass -= pairs[:, 0] * right
+            places = 2 * places + right
+        return places
+
+
+class PrioritizedReplayBuffer(ReplayBuffer):
+    """Draws a transition with probability proportional to |TD error|^alpha (eq. 1).
+
+    Priorities change only in `publish` and `reprioritize`, which belong to the hand-over.
+    """
+
+    def __init__(self, *arguments: Any, alpha: float = 0.6, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._alpha, self._cells = alpha, self.capacity * self.n_envs
+        self._tree = SumTree(self._cells)
+        self._covered = range(0)  # the cells that have priorities
+        self._highest = 1.0
+
+    def publish(self) -> None:
+        """New transitions get the highest priority so far, and those that have left the buffer none."""
+        super().publish()
+        old, new = self._covered, self._window()
+        if new and new != old:
+            kept = range(max(old.start, new.start), max(min(old.stop, new.stop), old.start, new.start))
+            gone, fresh = (_outside(whole, kept) for whole in (old, new))
+            values = np.concatenate([np.zeros(len(gone)), self._highest * (self._take(self._end, fresh) != SKIPPED)])
+            self._tree.set(np.concatenate([gone, fresh]) % self._cells, values)
+            self._covered = new
+
+    def draw(self, shape: tuple[int, int], rng: np.random.Generator, beta: float) -> tuple[np.ndarray, np.ndarray]:
+        """Cells [batches, batch size], each batch stratified, and their importance weights (section 3.4)."""
+        batches, size = shape
+        shares = (np.arange(size)[:, None] + rng.random((size, batches))) / size
+        places = self._tree.find(shares.ravel()).reshape(size, batches).T
+        priorities = self._tree.leaves.take(places)
+        weights = (priorities.min(axis=1, keepdims=True) / priorities).astype(np.float32) ** np.float32(beta)
+        return self._covered.start + (places - self._covered.start) % self._cells, weights
+
+    def reprioritize(self, cells: np.ndarray, errors: np.ndarray) -> None:
+        """Take the TD errors of cells that were drawn since the last `publish`. Of repeats, the last counts."""
+        priorities = (np.abs(errors.ravel()) + np.float32(FLOOR)) ** np.float32(self._alpha)
+        self._highest = max(self._highest, float(priorities.max()))
+        self._tree.set(cells.ravel() % self._cells, priorities)
+
+    def state_dict(self) -> State:
+        priorities = self._tree.leaves.take(np.arange(self._covered.start, self._covered.stop) % self._cells)
+        return {"start": self._covered.start, "priorities": priorities.astype(np.float32), "highest": self._highest}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """After the rows. A buffer that is now smaller keeps the newest priorities."""
+        stop = state["start"] + len(state["priorities"])
+        self._covered, self._highest = range(min(max(state["start"], stop - self._cells), stop), stop), state["highest"]
+        cells = np.arange(self._covered.start, stop)
+        self._tree.set(cells % self._cells, state["priorities"][cells - state["start"]])
+
+
+def _outside(whole: range, part: range) -> np.ndarray:
+    if not part:
+        return np.arange(whole.start, whole.stop)
+    return np.concatenate([np.arange(whole.start, part.start), np.arange(part.stop, whole.stop)])

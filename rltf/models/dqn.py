@@ -1,0 +1,92 @@
+"""Deep Q-learning (Mnih et al. 2015, algorithm 1), with double Q, a dueling head and quantiles as switches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rltf.backend import tf
+from rltf.memory import Transitions
+from rltf.models.losses import huber, quantile_huber
+from rltf.models.model import Metrics, Model, mean_and_std
+from rltf.models.settings import ModelSettings
+from rltf.networks import MLP, Inputs, Network
+from rltf.networks.layers import Params
+from rltf.networks.ops import Array, Ops
+from rltf.settings import Count, Scheduled, setting
+
+
+class DQNSettings(ModelSettings):
+    """DQN"""
+
+    lr: Scheduled = setting(5e-4, "learning rate: a number, or a schedule such as linear:1e-3:1e-5")
+    double_q: bool = setting(True, "the trained network picks the target's action (van Hasselt et al. 2016)")
+    dueling: bool = setting(False, "Q is a value plus centred advantages (Wang et al. 2016)", fixed="network")
+    quantiles: Count = setting(
+        1, "above 1, learn that many quantiles of the return (Dabney et al. 2018)", ge=1, le=1024, fixed="network"
+    )
+    huber_loss: bool = setting(
+        True, "Huber's loss instead of the squared error; for quantiles, instead of the absolute error"
+    )
+    tau: float = setting(1.0, "share of the way that the target network moves at each target update", gt=0, le=1)
+
+
+class QNetwork(Network):
+    """[batch, actions, quantiles]. The mean over quantiles is Q; without them, that axis has length 1."""
+
+    def __init__(self, model: DQN) -> None:
+        settings = model.settings
+        self._dueling, self._shape = settings.dueling, (-1, model.actions + settings.dueling, settings.quantiles)
+        self._mlp = MLP(model.architecture, settings.hidden, self._shape[1] * self._shape[2])
+        self.layout = self._mlp.layout
+
+    def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
+        outputs = ops.reshape(self._mlp(ops, params, *inputs), self._shape)
+        if not self._dueling:
+            return outputs
+        value, advantages = outputs[:, :1], outputs[:, 1:]
+        return value + advantages - ops.mean(advantages, axis=1)[:, None]  # Wang et al. 2016, eq. 9
+
+
+class DQN(Model):
+    settings: DQNSettings
+
+    def build(self) -> None:
+        self.q = self.acting = self.weights(QNetwork(self))
+        self.target_q = self.q.frozen_copy()
+        self.opt = self.optimizer("q", self.q, self.settings.lr, keyword="opt_conf")
+
+    def best_action(self, ops: Ops, outputs: Array, obs: Inputs) -> Array:
+        q = ops.mean(outputs, axis=2)
+        return ops.argmax(q if obs.mask is None else ops.where(obs.mask, q, -float("inf")))
+
+    def loss(self, batch: Transitions) -> tf.Tensor:
+        """The Bellman error against the target network."""
+        next_returns = self.target_q(batch.next_obs)
+        chooser = self.q(batch.next_obs) if self.settings.double_q else next_returns
+        next_return = self._of_action(next_returns, self.best_action(self.ops, chooser, batch.next_obs))
+        target = tf.stop_gradient(batch.reward[:, None] + batch.discount[:, None] * next_return)
+        returns = self._of_action(self.q(batch.obs), batch.action)
+        self.report("q_mean", returns)
+        if self.settings.quantiles > 1:
+            losses = quantile_huber(returns, target, delta=float(self.settings.huber_loss))
+            return self.replay_mean(batch, losses, errors=losses)
+        error = (returns - target)[:, 0]
+        return self.replay_mean(batch, huber(error) if self.settings.huber_loss else tf.square(error), errors=error)
+
+    def train_op(self, batch: Transitions) -> None:
+        self.minimize(batch, {self.opt: self.loss})
+
+    def update_target(self) -> None:
+        self.target_q.follow(self.q, self.settings.tau)
+
+    def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_mean(self._of_action(self.q(obs), action), axis=1)
+
+    def statistics(self, reference: Transitions) -> Metrics:
+        return mean_and_std(
+            reference_q=self.q_value(reference.obs, reference.action), reference_max_q=self.value(reference.obs)
+        )
+
+    def _of_action(self, returns: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
+        """[batch, quantiles]"""
+        return tf.reduce_sum(returns * tf.one_hot(action, self.actions)[:, :, None], axis=1)

@@ -1,0 +1,77 @@
+"""Soft actor-critic with a tuned temperature (Haarnoja et al. 2018, "Algorithms and Applications", algorithm 1)."""
+
+from __future__ import annotations
+
+import math
+
+from rltf.backend import tf
+from rltf.memory import Transitions
+from rltf.models.actor_critic import ActorCritic, ActorCriticSettings
+from rltf.models.distributions import SquashedGaussian
+from rltf.networks import Inputs
+from rltf.networks.layers import Scalar
+from rltf.networks.ops import Array, Ops
+from rltf.settings import Scheduled, setting
+
+
+class SACSettings(ActorCriticSettings):
+    """SAC"""
+
+    temperature: float = setting(1.0, "weight of the entropy at first", gt=0)
+    temperature_lr: Scheduled = setting(1e-3, "learning rate of its logarithm; 0 keeps it fixed")
+    target_entropy: float = setting(
+        -1.0, "entropy that the temperature is tuned to, for each dimension of the action", lt=math.log(2)
+    )
+
+
+class SAC(ActorCritic):
+    settings: SACSettings
+
+    def build(self) -> None:
+        self.build_networks(actor_outputs=2 * self.actions, critics=2)
+        self.log_temperature = self.weights(Scalar(math.log(self.settings.temperature)))
+        self.temperature_opt = self.optimizer("temperature", self.log_temperature, self.settings.temperature_lr)
+
+    def sample(self, obs: Inputs, stream: str) -> tuple[tf.Tensor, tf.Tensor]:
+        """Reparameterised actions (eq. 8) and their log-probabilities."""
+        policy = SquashedGaussian(self.ops, self.actor(obs))
+        noise = self.normal(stream, policy.mean.shape)
+        log_prob = policy.log_prob_of_noise(noise)
+        self.entropy = tf.stop_gradient(-tf.reduce_mean(log_prob))  # the latest estimate, for the temperature
+        return policy.sample(noise), log_prob
+
+    def soft_value(self, q: tf.Tensor, log_prob: tf.Tensor) -> tf.Tensor:
+        """Eq. 3, with the lesser of the two critics."""
+        return self.returns.denormalize(tf.reduce_min(q, axis=1)) - tf.exp(self.log_temperature()) * log_prob
+
+    def next_value(self, next_obs: Inputs) -> tf.Tensor:
+        action, log_prob = self.sample(next_obs, "target")
+        return self.soft_value(self.target_critic(next_obs, action), log_prob)
+
+    def actor_loss(self, batch: Transitions) -> tf.Tensor:
+        """Eq. 9."""
+        action, log_prob = self.sample(batch.obs, "actor")
+        return -tf.reduce_mean(self.returns.normalize(self.soft_value(self.critic(batch.obs, action), log_prob)))
+
+    def temperature_loss(self, batch: Transitions) -> tf.Tensor:
+        """Eq. 18 with the logarithm in the temperature's place, which keeps the gradient's sign and not its scale."""
+        self.report("entropy", self.entropy)
+        self.report("temperature", tf.exp(self.log_temperature()))
+        return self.log_temperature() * (self.entropy - self.settings.target_entropy * self.actions)
+
+    def train_op(self, batch: Transitions) -> None:
+        losses = {
+            self.critic_opt: self.critic_loss,
+            self.actor_opt: self.actor_loss,
+            self.temperature_opt: self.temperature_loss,
+        }
+        self.minimize(batch, losses)
+
+    def update_target(self) -> None:
+        self.target_critic.follow(self.critic, self.settings.tau)
+
+    def best_action(self, ops: Ops, outputs: Array, obs: Inputs) -> Array:
+        return SquashedGaussian(ops, outputs).mode()
+
+    def sampled_action(self, ops: Ops, outputs: Array, obs: Inputs, noise: Array) -> Array:
+        return SquashedGaussian(ops, outputs).sample(noise)

@@ -1,0 +1,37 @@
+"""Twin delayed DDPG (Fujimoto et al. 2018, algorithm 1)."""
+
+from __future__ import annotations
+
+from rltf.backend import tf
+from rltf.memory import Transitions
+from rltf.models.actor_critic import ActorCriticSettings
+from rltf.models.ddpg import DDPG
+from rltf.networks import Inputs
+from rltf.settings import Count, setting
+
+
+class TD3Settings(ActorCriticSettings):
+    """TD3"""
+
+    policy_delay: Count = setting(2, "critic updates for each update of the actor", ge=1)
+    target_noise: float = setting(0.2, "deviation of the noise on the target's action", ge=0)
+    target_noise_clip: float = setting(0.5, "that noise is clipped to this", ge=0)
+
+
+class TD3(DDPG):
+    """The actor's loss, against the first critic, and the target update are DDPG's."""
+
+    settings: TD3Settings
+    critics = 2
+
+    def next_value(self, next_obs: Inputs) -> tf.Tensor:
+        """The lesser critic (eq. 10), at a smoothed action (eq. 14)."""
+        action = tf.tanh(self.target_actor(next_obs))
+        limit = self.settings.target_noise_clip
+        noise = tf.clip_by_value(self.settings.target_noise * self.normal("smoothing", action.shape), -limit, limit)
+        q = self.target_critic(next_obs, tf.clip_by_value(action + noise, -1.0, 1.0))
+        return self.returns.denormalize(tf.reduce_min(q, axis=1))
+
+    def train_op(self, batch: Transitions) -> None:
+        self.minimize(batch, {self.critic_opt: self.critic_loss})
+        self.every(self.settings.policy_delay, lambda: self.minimize(batch, {self.actor_opt: self.actor_loss}))
