@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+import psutil
+
 
 class UsageError(ValueError):
     """Wrong input. The command exits with status 2."""
@@ -17,3 +19,9 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
     by_lower_case = {option.lower(): option for option in valid}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
+
+
+def require_memory(needed: int, what: str, remedy: str) -> None:
+    """Refuse at the start what would run out of memory later."""
+    if needed > (total := psutil.virtual_memory().total):
+        raise UsageError(f"{what} needs {needed / 1e9:,.1f} GB, and this machine has {total / 1e9:,.1f} GB; {remedy}")

@@ -22,7 +22,7 @@ from rltf.agents.training import Training, one_blas_thread
 from rltf.backend import make_plan
 from rltf.envs.base import Envs
 from rltf.envs.observations import Frames, batch_size
-from rltf.errors import UsageError
+from rltf.errors import UsageError, require_memory
 from rltf.memory.store import StepStore
 from rltf.models import Model
 from rltf.models.actor import Actor
@@ -33,9 +33,11 @@ from rltf.networks import Architecture, Inputs
 from rltf.optimizers import OptimizerConf
 from rltf.runs.directory import RunDirectory
 from rltf.runs.saved_run import SavedRun
-from rltf.settings import check_count
+from rltf.settings import check_count, label
 from rltf.state import Stateful
 from rltf.streams import Streams
+
+BYTES_PER_WEIGHT = 24  # itself, its target, its gradient, two optimizer slots and the acting copy
 
 
 class Agent(Stateful, ABC):
@@ -297,8 +299,9 @@ class Agent(Stateful, ABC):
                 raise UsageError(f"{name} must be an rltf.optimizers.OptimizerConf, not {conf!r}")
         self.encoder = Encoder(self.environments.observations, config)
         inputs = self.encoder.shape
-        work = getattr(config, "batch_size", 1) * config.multiplications(inputs.vector)
-        plan = make_plan(work, bool(inputs.images), config.engine, config.precision, config.threads)
+        weights, batch_size = config.weight_count(inputs.vector), getattr(config, "batch_size", 1)
+        require_memory(BYTES_PER_WEIGHT * weights, "training these networks", f"narrow {label('hidden')}")
+        plan = make_plan(batch_size * weights, bool(inputs.images), config.engine, config.precision, config.threads)
         architecture = Architecture(inputs, config.activation, config.layer_norm, self.streams, objects.get("network"))
         self.model = model_type(config, architecture, self.environments.actions.size, plan, opt_confs)
         self.actor = Actor(self.model, self.encoder)

@@ -4,11 +4,10 @@ from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
-import psutil
 from numpy.typing import ArrayLike
 
 from rltf.envs.observations import Frames
-from rltf.errors import UsageError
+from rltf.errors import require_memory
 from rltf.settings import label
 
 # How a step left its episode. SKIPPED is a step that a vector environment spent on resetting.
@@ -32,11 +31,7 @@ class StepStore:
     def __init__(self, rows: int, frame: Frames, action: np.ndarray, obs_hist_len: int = 1) -> None:
         self.capacity, self.n_envs, self.obs_hist_len = rows, len(action), obs_hist_len
         needed = rows * (sum(part.nbytes for part in frame.values()) + action.nbytes + 11 * self.n_envs)
-        if needed > (available := psutil.virtual_memory().total):
-            raise UsageError(
-                f"the buffer needs {needed / 1e9:,.1f} GB, and this machine has {available / 1e9:,.1f} GB; "
-                f"lower {label('memory_size')} to below {rows * self.n_envs * available // needed:,}"
-            )
+        require_memory(needed, "the buffer", f"lower {label('memory_size')}")
         self.head = 0  # the row being written
         self._oldest_loaded = 0
         self._frames = {name: self._column(part) for name, part in frame.items()}

@@ -46,7 +46,7 @@ class ActorCriticSettings(ModelSettings):
             )
         return self
 
-    def multiplications(self, inputs: int) -> int:
+    def weight_count(self, inputs: int) -> int:
         return chain_size(inputs, self.hidden) + chain_size(inputs, self.critic_hidden or self.hidden)
 
 

@@ -27,8 +27,8 @@ class ModelSettings(Settings):
     precision: Precision = setting("float32", "of hidden products and convolutions in training")
     threads: Count = setting(0, "TensorFlow's threads within one operation; 0 to choose by the model", ge=0, le=1024)
 
-    def multiplications(self, inputs: int) -> int:
-        """About how many one input takes through the model's hidden layers."""
+    def weight_count(self, inputs: int) -> int:
+        """About how many weights the trained networks have, for an input of this size."""
         return chain_size(inputs, self.hidden)
 
 

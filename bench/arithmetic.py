@@ -1,0 +1,62 @@
+"""How fast the cores can multiply matrices, and how much of that a case needs."""
+
+import itertools
+import os
+import time
+
+import gymnasium
+
+from bench.harness import Case, in_parallel
+
+
+def peak_flops() -> float:
+    """Float32 operations a second, with every core on a square product of its own, at the best size."""
+    from rltf.backend import tf
+
+    cores, repeats = os.cpu_count() or 1, 100
+    tf.config.threading.set_intra_op_parallelism_threads(1)
+
+    @tf.function
+    def power(matrix: tf.Tensor) -> tf.Tensor:
+        product = matrix
+        for _ in range(repeats):
+            product @= matrix
+        return product
+
+    rates = []
+    for size in (256, 384, 512, 768):
+        matrix = tf.linalg.qr(tf.random.normal((size, size)))[0]  # orthogonal, so that its powers stay finite
+        for _ in range(5):
+            start = time.perf_counter()
+            in_parallel(power, [matrix] * cores, cores)
+            rates.append(cores * repeats * 2 * size**3 / (time.perf_counter() - start))
+    return max(rates)
+
+
+def flops_per_step(case: Case) -> float:
+    """The matrix products that no implementation can do without. Acting is left out."""
+    if "hidden" not in case:
+        layers = [20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576, 3136 * 512]
+        return 2 * case["batch_size"] * (sum(layers) + _trained(layers)) / case["train_freq"]
+    env = gymnasium.make(case["env"])
+    observations, actions = (gymnasium.spaces.flatdim(space) for space in (env.observation_space, env.action_space))
+    actor = _layers(observations, *case["hidden"], actions * (2 if case["agent"] == "sac" else 1))
+    critic = _layers(observations + actions, *case["hidden"], 1)
+    through_critic = 2 * sum(critic) - critic[0]  # forward, and back to the action
+    fit_critic = sum(critic) + _trained(critic)  # with its target
+    multiplications = {
+        "ddpg": sum(actor) + fit_critic + _trained(actor) + through_critic,
+        "td3": sum(actor) + 2 * fit_critic + (_trained(actor) + through_critic) / 2,
+        "sac": sum(actor) + 2 * fit_critic + _trained(actor) + 2 * through_critic,
+        "dqn": sum(actor) + _trained(actor),
+    }
+    return 2 * case["batch_size"] * multiplications[case["agent"]] / case["train_freq"]
+
+
+def _layers(*widths: int) -> list[int]:
+    return [before * after for before, after in itertools.pairwise(widths)]
+
+
+def _trained(layers: list[int]) -> int:
+    """Forward, the weights' gradients, and the inputs' gradients of every layer but the first."""
+    return 3 * sum(layers) - layers[0]

@@ -1,0 +1,99 @@
+"""The peers' side of each comparison. It runs in their environment, which has no rltf."""
+
+import importlib
+import time
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from bench.harness import MEMORY_SIZE, START_TRAIN, Case
+
+
+def speed(case: Case, library: str, chunk: int, threads: int) -> dict[str, float]:
+    """Time SB3 or SBX, which make their updates `chunk` at a time."""
+    import torch
+    from stable_baselines3.common import env_util, vec_env
+
+    torch.set_num_threads(threads)
+    if "hidden" in case:
+        policy, env, extra = "MlpPolicy", env_util.make_vec_env(case["env"], seed=0), {"net_arch": case["hidden"]}
+    else:
+        importlib.import_module("ale_py")
+        policy, env, extra = "CnnPolicy", vec_env.VecFrameStack(env_util.make_atari_env(case["env"], seed=0), 4), {}
+    agent = getattr(
+        importlib.import_module({"SB3": "stable_baselines3", "SBX": "sbx"}[library]), case["agent"].upper()
+    )(
+        policy,
+        env,
+        policy_kwargs=extra,
+        batch_size=case["batch_size"],
+        train_freq=case["train_freq"] * chunk,
+        gradient_steps=chunk,
+        learning_starts=START_TRAIN,
+        buffer_size=MEMORY_SIZE,
+        seed=0,
+        device="cpu",
+    )
+    agent.learn(case["warm"])
+    steps, updates, start = agent.num_timesteps, agent._n_updates, time.perf_counter()
+    agent.learn(case["steps"], reset_num_timesteps=False)
+    return {
+        "seconds": time.perf_counter() - start,
+        "steps": agent.num_timesteps - steps,
+        "updates": agent._n_updates - updates,
+    }
+
+
+def rltools_speed(case: Case) -> dict[str, float]:
+    """Time RLtools' SAC, which makes one update a step. Its first use compiles C++."""
+    import rltools
+
+    def make_env() -> gymnasium.Env:
+        env = gymnasium.wrappers.RescaleAction(gymnasium.make(case["env"]), np.float32(-1), np.float32(1))
+        env.reset(seed=0)
+        return env
+
+    sizes: dict[str, int] = {}
+    for network in ("ACTOR", "CRITIC"):
+        sizes |= {
+            f"{network}_BATCH_SIZE": case["batch_size"],
+            f"{network}_HIDDEN_DIM": case["hidden"][0],
+            f"{network}_NUM_LAYERS": len(case["hidden"]) + 1,
+        }
+    limits = {
+        "N_WARMUP_STEPS": START_TRAIN,
+        "REPLAY_BUFFER_CAP": MEMORY_SIZE,
+        "STEP_LIMIT": case["warm"] + case["steps"],
+    }
+    state = rltools.SAC(make_env, enable_evaluation=False, **limits, **sizes).State(0)
+    for _ in range(case["warm"]):
+        state.step()
+    start = time.perf_counter()
+    for _ in range(case["steps"]):
+        state.step()
+    return {"seconds": time.perf_counter() - start, "steps": case["steps"], "updates": case["steps"]}
+
+
+def curve(env: str, settings: dict[str, Any], seed: int) -> list[float]:
+    """The returns of SB3's DDPG in its training episodes, under settings that have rltf's names."""
+    import torch
+    from stable_baselines3 import DDPG
+    from stable_baselines3.common.monitor import Monitor
+    from stable_baselines3.common.noise import NormalActionNoise
+
+    torch.set_num_threads(1)
+    monitored = Monitor(gymnasium.make(env))
+    zeros = np.zeros(monitored.action_space.shape)
+    DDPG(
+        "MlpPolicy",
+        monitored,
+        policy_kwargs={"net_arch": settings["hidden"]},
+        learning_rate=settings["actor_lr"],
+        learning_starts=settings["start_train"],
+        action_noise=NormalActionNoise(zeros, zeros + settings["noise_sigma"]),
+        **{name: settings[name] for name in ("batch_size", "gamma", "tau")},
+        seed=seed,
+        device="cpu",
+    ).learn(settings["max_steps"])
+    return list(monitored.get_episode_rewards())

@@ -1,0 +1,188 @@
+"""Each loss against its paper's formula in plain NumPy."""
+
+import numpy as np
+import pytest
+
+from rltf.agents import AgentDDPG, AgentDQN, AgentSAC, AgentTD3
+from rltf.backend import tf
+from rltf.memory import Transitions
+from rltf.models.losses import huber, quantile_huber
+from rltf.networks import Inputs, Weights
+from tests.support import is_discrete, make
+
+B = 8
+
+
+def scrambled(agent_type, **settings):
+    """A model whose networks, targets too, all differ and give outputs of order one, and a batch for it."""
+    model, rng = make(agent_type, **settings).model, np.random.default_rng(0)
+    for name, part in vars(model).items():
+        if isinstance(part, Weights) and name != "log_temperature":
+            part.variable.assign(rng.normal(0, 0.3, part.layout.size).astype(np.float32))
+    obs, next_obs = (Inputs(rng.normal(size=(B, 2)).astype(np.float32), ()) for _ in range(2))
+    action = rng.integers(3, size=B) if is_discrete(agent_type) else rng.uniform(-1, 1, (B, 2)).astype(np.float32)
+    reward, discount = rng.normal(0, 2, B).astype(np.float32), np.float32(0.9 * (np.arange(B) % 3 > 0))
+    return model, Transitions(obs, action, reward, discount, next_obs)
+
+
+def close(tensor, expected):
+    return np.asarray(tensor) == pytest.approx(np.asarray(expected), rel=1e-4, abs=1e-5)
+
+
+def ddpg_error(model, batch, scale=1, clip=(-np.inf, np.inf)):
+    next_q = model.target_critic(batch.next_obs, np.tanh(model.target_actor(batch.next_obs))).numpy()[:, 0]
+    target = np.clip(scale * batch.reward + batch.discount * next_q, *clip)
+    return model.critic(batch.obs, batch.action).numpy()[:, 0] - target
+
+
+def test_ddpg_losses():
+    model, batch = scrambled(AgentDDPG)
+    assert close(model.critic_loss(batch), np.mean(ddpg_error(model, batch) ** 2))
+    assert close(model.actor_loss(batch), -np.mean(model.critic(batch.obs, np.tanh(model.actor(batch.obs)))))
+
+
+def test_ddpg_reward_scale_return_range_huber_and_l2():
+    model, batch = scrambled(AgentDDPG, reward_scale=3, return_range=(-1, 0.5), huber_loss=True, critic_l2_reg=0.1)
+    rewards, error = batch.reward.copy(), np.abs(ddpg_error(model, batch, scale=3, clip=(-3, 1.5)))
+    squares = sum(
+        np.sum(part**2) for name, part in model.critic.state_dict().items() if "hidden" in name and "kernel" in name
+    )
+    assert close(model.critic_loss(batch), np.mean(np.where(error < 1, error**2 / 2, error - 0.5)) + 0.05 * squares)
+    assert close(
+        model.q_value(batch.obs, batch.action), np.clip(model.critic(batch.obs, batch.action)[:, 0] / 3, -1, 0.5)
+    )
+    assert (batch.reward == rewards).all()
+
+
+def test_importance_weights_scale_each_loss_and_errors_are_kept():
+    model, batch = scrambled(AgentDDPG)
+    weight = np.linspace(0.1, 1, B, dtype=np.float32)
+    assert close(model.critic_loss(batch._replace(weight=weight)), np.mean(weight * ddpg_error(model, batch) ** 2))
+    assert close(model.errors, np.abs(ddpg_error(model, batch)))
+
+
+def test_each_network_descends_its_own_loss_and_targets_follow():
+    model, batch = scrambled(AgentDDPG, tau=0.25, actor_lr=0.01, critic_lr=0.02)
+    with tf.GradientTape(persistent=True) as tape:
+        losses = model.actor_loss(batch), model.critic_loss(batch)
+    pairs = [(model.actor, model.target_actor, 0.01), (model.critic, model.target_critic, 0.02)]
+    gradients = [tape.gradient(loss, online.variable).numpy() for loss, (online, *_) in zip(losses, pairs, strict=True)]
+    before = [(online.variable.numpy(), target.variable.numpy()) for online, target, _ in pairs]
+    model.train_op(batch)
+    model.update_target()
+    for (online, target, lr), gradient, (old, old_target) in zip(pairs, gradients, before, strict=True):
+        steep = np.abs(gradient) > 1e-2  # Adam's first step is the learning rate against the gradient's sign.
+        assert steep.any() and online.variable.numpy()[steep] == pytest.approx(
+            (old - lr * np.sign(gradient))[steep], abs=1e-5
+        )
+        assert close(target.variable, 0.75 * old_target + 0.25 * online.variable.numpy())
+
+
+def test_td3_target_and_delay():
+    model, batch = scrambled(AgentTD3, target_noise=0.8, target_noise_clip=0.5)
+    noise = np.clip(0.8 * model.normal("smoothing", (B, 2)), -0.5, 0.5)
+    next_action = np.clip(np.tanh(model.target_actor(batch.next_obs)) + noise, -1, 1)
+    target = batch.reward + batch.discount * np.min(model.target_critic(batch.next_obs, next_action), axis=1)
+    q = model.critic(batch.obs, batch.action).numpy()
+    assert close(model.critic_loss(batch), np.mean((q[:, 0] - target) ** 2) + np.mean((q[:, 1] - target) ** 2))
+    assert close(model.actor_loss(batch), -np.mean(model.critic(batch.obs, np.tanh(model.actor(batch.obs)))[:, 0]))
+    moved = []
+    for _ in range(4):
+        before = model.actor.variable.numpy()
+        model.train_op(batch)
+        model.updates.assign_add(1)
+        moved.append(bool((model.actor.variable.numpy() != before).any()))
+    assert moved == [False, True, False, True]
+
+
+def test_noise_in_updates_is_fresh_for_each_update_and_stream():
+    model, _ = scrambled(AgentTD3)
+    draws = [model.normal("a", (5000,)), model.normal("b", (5000,))]
+    model.updates.assign_add(1)
+    draws.append(model.normal("a", (5000,)))
+    assert np.cov(draws) == pytest.approx(np.eye(3), abs=0.06)
+
+
+def test_sac_losses():
+    model, batch = scrambled(AgentSAC, temperature=0.3)
+
+    def sample(obs, stream):
+        mean, log_std = np.split(model.actor(obs).numpy().astype(np.float64), 2, axis=1)
+        std = np.exp(np.clip(log_std, -20, 2))
+        u = mean + std * model.normal(stream, (B, 2)).numpy()
+        density = np.exp(-((u - mean) ** 2) / (2 * std**2)) / (std * np.sqrt(2 * np.pi))
+        return np.float32(np.tanh(u)), np.log(density / (1 - np.tanh(u) ** 2)).sum(axis=1)
+
+    action, log_prob = sample(batch.next_obs, "target")
+    target = batch.reward + batch.discount * (
+        np.min(model.target_critic(batch.next_obs, action), axis=1) - 0.3 * log_prob
+    )
+    assert close(model.critic_loss(batch), np.sum((model.critic(batch.obs, batch.action).numpy().T - target) ** 2) / B)
+    action, log_prob = sample(batch.obs, "actor")
+    assert close(model.actor_loss(batch), np.mean(0.3 * log_prob - np.min(model.critic(batch.obs, action), axis=1)))
+    assert close(model.temperature_loss(batch), np.log(0.3) * (-np.mean(log_prob) + 2))
+
+
+@pytest.mark.parametrize("double_q", [False, True])
+@pytest.mark.parametrize("masked", [False, True])
+def test_dqn_target(double_q, masked):
+    model, batch = scrambled(AgentDQN, double_q=double_q, huber_loss=False)
+    target_q, online_q = (network(batch.next_obs).numpy()[..., 0] for network in (model.target_q, model.q))
+    assert (target_q.argmax(axis=1) != online_q.argmax(axis=1)).any()
+    choice = online_q if double_q else target_q
+    mask = choice < choice.max(axis=1, keepdims=True) if masked else None
+    best = np.argsort(choice, axis=1)[:, -2 if masked else -1]
+    target = batch.reward + batch.discount * target_q[np.arange(B), best]
+    error = model.q(batch.obs).numpy()[np.arange(B), batch.action, 0] - target
+    assert close(model.loss(batch._replace(next_obs=batch.next_obs._replace(mask=mask))), np.mean(error**2))
+
+
+def test_the_dueling_head_is_a_value_plus_centred_advantages():
+    model, batch = scrambled(AgentDQN, dueling=True)
+    state = model.q.state_dict()
+    model.q.load_state_dict(state | {"head/kernel": np.zeros((16, 4)), "head/bias": np.array([10, 1, 2, 6])})
+    assert close(model.q(batch.obs)[0, :, 0], [8, 9, 13])
+
+
+def test_quantile_dqn_regresses_on_the_quantiles_of_the_best_mean():
+    model, batch = scrambled(AgentDQN, quantiles=4, double_q=False)
+    following = model.target_q(batch.next_obs).numpy()
+    targets = (
+        batch.reward[:, None] + batch.discount[:, None] * following[np.arange(B), following.mean(axis=2).argmax(axis=1)]
+    )
+    assert close(
+        model.loss(batch), np.mean(quantile_huber(model.q(batch.obs).numpy()[np.arange(B), batch.action], targets))
+    )
+
+
+@pytest.mark.parametrize("delta", [0.0, 1.0])
+def test_quantile_loss_matches_a_plain_loop(delta):
+    quantiles, targets = np.float32([[-1, 0.2, 3]]), np.float32([[0, 0.5]])
+    total = 0
+    for i, quantile in enumerate(quantiles[0]):
+        for u in targets[0] - quantile:
+            size = abs(u) if not delta else u**2 / 2 if abs(u) < 1 else abs(u) - 0.5
+            total += abs((2 * i + 1) / 6 - (u < 0)) * size / 2
+    assert close(quantile_huber(quantiles, targets, delta), [total])
+
+
+def test_huber_values():
+    assert close(huber(tf.constant([-3.0, -0.5, 0.0, 2.0])), [2.5, 0.125, 0, 1.5])
+
+
+@pytest.mark.parametrize("agent_type", [AgentDDPG, AgentTD3, AgentSAC])
+@pytest.mark.parametrize("pop_art", [False, True])
+def test_pop_art_and_only_pop_art_keeps_the_critics_outputs(agent_type, pop_art):
+    model, batch = scrambled(agent_type, normalize_returns=True, pop_art=pop_art)
+
+    def outputs():
+        return np.array(
+            [model.returns.denormalize(q(batch.obs, batch.action)) for q in (model.critic, model.target_critic)]
+        )
+
+    before, seen = outputs(), [np.float32([5, 25, 30]), np.float32([-40, 0, 10])]
+    for targets in seen:
+        model.returns.track(tf.constant(targets))
+    assert model.returns.moments.numpy()[:2] == pytest.approx([np.mean(seen), np.std(seen)], rel=1e-3)
+    assert (outputs() == pytest.approx(before, abs=1e-4)) == pop_art
+    assert close(model.returns.normalize(model.returns.denormalize(tf.constant([2.0]))), [2])

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from rltf import UsageError
+from rltf.backend import tf
+from rltf.optimizers import OptimizerConf
+from rltf.optimizers.descent import Descent
+from rltf.schedules import LinearSchedule
+
+GRADIENTS = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
+
+
+def descend(conf, gradients):
+    variable = tf.Variable(np.zeros(4, np.float32))
+    descent = Descent("test", conf, variable, [2, 2], tf.Variable(0.1))
+    norms = [float(descent.apply(tf.constant(gradient))) for gradient in gradients]
+    assert norms == pytest.approx(np.linalg.norm(gradients, axis=1))
+    return variable.numpy()
+
+
+def test_adam_matches_the_paper():
+    x = m = v = 0
+    for t, g in enumerate(GRADIENTS, 1):
+        m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+        x -= 0.1 * (m / (1 - 0.9**t)) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+    assert descend(OptimizerConf("adam"), GRADIENTS) == pytest.approx(x, abs=1e-4)
+
+
+def test_rmsprop_starts_at_one_with_epsilon_inside_the_root():
+    x, mean_square = 0, 1
+    for g in GRADIENTS:
+        mean_square = 0.99 * mean_square + 0.01 * g * g
+        x -= 0.1 * g / np.sqrt(mean_square + 0.5)
+    assert descend(OptimizerConf("rmsprop", epsilon=0.5), GRADIENTS) == pytest.approx(x, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("clipping", "clipped"),
+    [({"clip_norm": 1}, [0.6, 0.8, 0, 1]), ({"clip_global_norm": 6.5}, [1.5, 2, 0, 6])],
+)
+def test_the_clipped_gradient_is_the_one_applied(clipping, clipped):
+    moved = descend(OptimizerConf("rmsprop", **clipping), np.float32([[3, 4, 0, 12]]))
+    assert moved == pytest.approx(descend(OptimizerConf("rmsprop"), np.float32([clipped])))
+
+
+def test_a_conf_carries_its_schedule():
+    assert OptimizerConf("adam", LinearSchedule(1, 0, 100)).lr_value(25) == 0.75
+
+
+@pytest.mark.parametrize("arguments", [{"opt_type": "sgd"}, {"betas": 1}, {"lr_schedule": -1}])
+def test_a_wrong_conf_is_refused(arguments):
+    with pytest.raises(UsageError):
+        OptimizerConf(**arguments)

@@ -1,0 +1,205 @@
+"""Tiny environments and agents for the tests."""
+
+import csv
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+import rltf
+from rltf.agents import AgentDDPG
+from rltf.envs.actions import DiscreteActions
+from rltf.models import DDPG
+from rltf.monitoring.monitor import MACHINE_COLUMNS
+from rltf.state import same_state
+
+ROOT = Path(__file__).resolve().parents[1]
+SMALL = {
+    "preset": False,
+    "verbose": 0,
+    "hidden": (16, 16),
+    "batch_size": 16,
+    "start_train": 50,
+    "memory_size": 400,
+    "round_steps": 20,
+    "max_steps": 300,
+    "log_freq": 100,
+    "eval_freq": 0,
+    "eval_episodes": 2,
+    "engine": "graph",  # It starts a second sooner than XLA.
+}
+SMALL_FLAGS = shlex.split(
+    "--no-preset --hidden 16 16 --batch-size 16 --start-train 50 --round-steps 20 --log-freq 100 --engine graph "
+    "--eval-episodes 2"
+)
+
+
+def is_discrete(agent_type):
+    return agent_type.action_type is DiscreteActions
+
+
+def actions_for(agent_type):
+    return spaces.Discrete(3) if is_discrete(agent_type) else spaces.Box(-1, 1, (2,))
+
+
+class Walk(gymnasium.Env):
+    """A noisy walk that the action pushes. It terminates past a wall and is truncated after `limit` steps."""
+
+    def __init__(self, actions=None, limit=13, wall=2.0):
+        self.observation_space = spaces.Box(-np.inf, np.inf, (2,))
+        self.action_space = actions or spaces.Box(-1, 1, (2,))
+        self.limit, self.wall = limit, wall
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.time = self.np_random.uniform(-1, 1), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        push = (
+            action - self.action_space.start - 1 if isinstance(self.action_space, spaces.Discrete) else np.mean(action)
+        )
+        self.x += 0.5 * np.tanh(float(push)) + self.np_random.normal(0, 0.3)
+        self.time += 1
+        info = {"is_success": abs(self.x) < 1, "distance": abs(self.x)}
+        return self.observe(), self.reward(), abs(self.x) > self.wall, self.time >= self.limit, info
+
+    def observe(self):
+        return np.array([self.x, self.time], np.float32)
+
+    def reward(self):
+        return -abs(self.x)
+
+
+class Cue(gymnasium.Env):
+    """One-step episodes that pay 1 for the action which a cue, 0 or 1, asks for. `show` makes it an observation."""
+
+    def __init__(self, actions, observation_space, show, pay=1.0):
+        self.action_space, self.observation_space, self.show, self.pay = actions, observation_space, show, pay
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = int(self.np_random.integers(2))
+        return self.show(self.cue), {}
+
+    def step(self, action):
+        if isinstance(self.action_space, spaces.Discrete):
+            reward = float(action == self.cue)
+        else:
+            reward = 1 - float(np.mean(np.abs(action - (self.cue - 0.5))))
+        return self.show(self.cue), self.pay * reward, True, False, {}
+
+
+class FakeModel(DDPG):
+    """Counts updates and learns nothing, for the tests that do not depend on the agent."""
+
+    def train_op(self, batch):
+        self.report("batch_reward", batch.reward)
+
+    def update_target(self):
+        pass
+
+
+class AgentFake(AgentDDPG):
+    model_type = FakeModel
+
+
+def walk_for(agent_type, kind=Walk, **options):
+    return lambda: kind(actions_for(agent_type), **options)
+
+
+def make(agent_type, env=None, **settings):
+    return agent_type(walk_for(agent_type) if env is None else env, **(SMALL | settings))
+
+
+def reload(agent_type, path, env=None, **overrides):
+    env = walk_for(agent_type) if env is None else env
+    return rltf.load(path, env, agent_type=agent_type, **({"verbose": 0} | overrides))
+
+
+def outcome(agent):
+    """Everything that two equal runs share."""
+    memory = agent.memory
+    return {
+        "step": agent.step,
+        "model": agent.model.state_dict(),
+        "encoder": agent.encoder.state_dict(),
+        "agent": agent.state_dict(),
+        "buffer": memory.export_rows(max(memory.first, memory.head - 50), memory.head),
+        "episodes": agent.monitor.statistics.state_dict()["recent"],
+    }
+
+
+def assert_same_run(first, second):
+    ours, theirs = outcome(first), outcome(second)
+    assert first.updates > 0
+    assert [name for name in ours if not same_state(ours[name], theirs[name])] == []
+
+
+def read_csv(path, machine_columns=True):
+    with Path(path).open(newline="") as file:
+        rows = list(csv.DictReader(file, strict=True))
+    assert all(None not in row and None not in row.values() for row in rows), "a row does not fit the header"
+    return [
+        {name: cell for name, cell in row.items() if machine_columns or name not in MACHINE_COLUMNS} for row in rows
+    ]
+
+
+def assert_same_logs(first, second):
+    for name in ("episodes.csv", "progress.csv", "eval.csv"):
+        assert read_csv(Path(first, name), False) == read_csv(Path(second, name), False), name
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
+
+
+def newest_checkpoint(run):
+    return max(Path(run, "checkpoints").glob("0*"))
+
+
+class Recorder(rltf.Callback):
+    def __init__(self):
+        self.steps, self.episodes, self.rows, self.evaluations, self.checkpoints = [], [], [], [], []
+
+    def on_steps(self, agent, steps):
+        self.steps.append(steps)
+
+    def on_episode(self, agent, episode):
+        self.episodes.append(episode)
+
+    def on_log(self, agent, row):
+        self.rows.append(row)
+
+    def on_eval(self, agent, evaluation):
+        self.evaluations.append(evaluation)
+
+    def on_checkpoint(self, agent, path):
+        self.checkpoints.append(path)
+
+    def column(self, name):
+        return np.concatenate([getattr(steps, name) for steps in self.steps])
+
+
+def record(agent, steps=None):
+    recorder = Recorder()
+    agent.train(steps, callbacks=[recorder])
+    return recorder
+
+
+def start_python(*arguments, **options):
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([sys.executable, *map(str, arguments)], env=environment, **pipes, **options)
+
+
+def run_python(*arguments, **options):
+    process = start_python(*arguments, **options)
+    out, errors = process.communicate(timeout=300)
+    return subprocess.CompletedProcess(arguments, process.returncode, out, errors)
