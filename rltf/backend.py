@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import os
 import platform
 import re
@@ -27,10 +28,14 @@ def _tensorflow() -> ModuleType:
     # oneDNN's banner ignores the log level and is written from C++, so the descriptor itself is muted.
     sys.stderr.flush()
     stderr, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    collecting = gc.isenabled()
     try:
         os.dup2(null, 2)
+        gc.disable()  # The import makes a million objects and no garbage.
         import tensorflow
     finally:
+        if collecting:
+            gc.enable()
         os.dup2(stderr, 2)
         os.close(stderr)
         os.close(null)
@@ -71,7 +76,7 @@ def make_plan(
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if not threads:
         # The branches of an update (actor, critic, targets) run side by side, which beats splitting each product.
-        threads = 1 if small else min(cores, 8) if convolutions else min(max(cores // 2, 1), 4)
+        threads = 1 if small else min(max(cores // 2, 1), 4)
     with contextlib.suppress(RuntimeError):  # The counts freeze when TensorFlow starts: the first agent sets them.
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         tf.config.threading.set_inter_op_parallelism_threads(min(cores, 4))

@@ -201,6 +201,9 @@ class Agent(Stateful, ABC):
     @property
     def envs(self) -> Envs:
         """The training environments, with `call`, `get_attr` and `set_attr`."""
+        if self.collector.pending is not None:
+            self.archive.finish_loading()
+            self.collector.resume()
         return self.environments.training
 
     @property
@@ -246,6 +249,9 @@ class Agent(Stateful, ABC):
     @abstractmethod
     def learn(self, thread: TrainThread) -> None:
         """On the train thread: make the updates that are owed, touching nothing that the env thread reads."""
+
+    def look_ahead(self) -> None:
+        """On the env thread, while it waits for the train thread: prepare the next round, changing no result."""
 
     @abstractmethod
     def hand_over(self, last_step: int, step: int) -> None:

@@ -53,7 +53,7 @@ class ContinuousAgent(OffPolicyAgent):
         self._drawn: list[Any] = []
         self.param_noise = None
         if config.param_noise:
-            perturbable = 1 - self.model.acting.layout.mask("norm")
+            perturbable = self.model.acting.layout.mask("kernel", "bias", "head_kernel", "head_bias")
             options = config.param_noise_spread, config.param_noise_distance, self.streams.generator("parameter noise")
             self.param_noise = ParameterNoise(perturbable, config.n_envs, *options)
         self._perturbed: dict[int, Any] = {}  # by environment, for the actor now published

@@ -80,14 +80,16 @@ class OffPolicyAgent(Agent):
     """A subclass names its config, model and kind of action, and says how it explores."""
 
     config_type = OffPolicyConfig
-    saved: tuple[str, ...] = ("updates", "owed", "train_from", "rows_seen", "reference", "sample_rng", "explore_rng")
+    saved: tuple[str, ...] = ("updates", "owed", "train_from", "rows_seen", "reference", "draws", "explore_rng")
 
     def build(self) -> None:
         config = self.config
         self.realtime = config.realtime
         self.learner = Learner(self.model, self.encoder, config.target_period)
-        self.sample_rng, self.explore_rng = self.streams.generator("sampling"), self.streams.generator("exploration")
-        self.updates = 0
+        self.explore_rng = self.streams.generator("exploration")
+        self.updates = self.draws = 0
+        self._ahead: tuple[Any, tuple[Any, Any]] | None = None  # batches, with the version of the buffer they are from
+        self._drawn_all = False
         self.owed = (0, 1)  # updates, as an exact fraction
         self.train_from = 0  # the step at which the buffer was last empty
         self.rows_seen = 0
@@ -141,27 +143,37 @@ class OffPolicyAgent(Agent):
         return self.noisy_actions(stacks, step)
 
     def can_learn(self) -> bool:
-        self.memory.publish()
+        self.memory.publish()  # The hand-over has, unless the buffer was restored or cut since.
+        self._drawn_all = False
         return self.owed[0] >= self.owed[1] and self.memory.can_sample()
 
     def learn(self, thread: TrainThread) -> None:
         while self.owed[0] >= self.owed[1] and not thread.cancelled:
             count = min(self.owed[0] // self.owed[1], self._call_updates)
-            batches, cells = self._draw_batches()
+            ahead, self._ahead = self._ahead, None
+            batches, cells = ahead[1] if ahead and ahead[0] == self.memory.version else self._draw_batches()
+            self.draws += 1
+            self._drawn_all = self.owed[0] // self.owed[1] == count
             self._learned.append((self.learner.learn(batches, count, self.step, thread.entering), cells))
             self.owed = (self.owed[0] - count * self.owed[1], self.owed[1])
             self.updates += count
 
+    def look_ahead(self) -> None:
+        """Draw the batches that the next round will start with, unless they depend on this one's priorities."""
+        if self._drawn_all and not self.config.prioritized:
+            self.memory.publish()
+            self._ahead = self.memory.version, self._draw_batches()
+
     def hand_over(self, last_step: int, step: int) -> None:
         self._publish_learned(step)
         memory = self.memory
+        memory.publish()
         if memory.head > self.rows_seen:
             self.take_in(self.rows_seen, memory.head)
             self.rows_seen = memory.head
         trainable = step - max(last_step, self.train_from + self.config.start_train)
         if trainable > 0:
             self.owed = (Fraction(*self.owed) + trainable / self._steps_per_update).as_integer_ratio()
-            memory.publish()
             if self.reference is None and memory.can_sample():
                 self.reference = memory.sample(REFERENCE_BATCH, self.streams.generator("reference"))[:2]
 
@@ -186,12 +198,13 @@ class OffPolicyAgent(Agent):
             row |= {name: float(value) for name, value in self.model.statistics(reference).items()}
         return row | super().statistics()
 
-    def _draw_batches(self) -> tuple[Transitions, Any]:
-        shape = (self._call_updates, self.config.batch_size)
+    def _draw_batches(self) -> tuple[Any, Any]:
+        """A function of the published buffer and the number of draws so far."""
+        shape, rng = (self._call_updates, self.config.batch_size), self.streams.generator("sampling", self.draws)
         if not self.config.prioritized:
-            return self.memory.sample(shape, self.sample_rng), None
-        cells, weights = self.memory.draw(shape, self.sample_rng, self._beta.value(self.step))
-        return self.memory.transitions(cells)._replace(weight=weights), cells
+            return self.learner.load(self.memory.sample(shape, rng)), None
+        cells, weights = self.memory.draw(shape, rng, self._beta.value(self.step))
+        return self.learner.load(self.memory.transitions(cells)._replace(weight=weights)), cells
 
     def _publish_learned(self, step: int) -> None:
         for learned, cells in self._learned:

@@ -58,6 +58,10 @@ class TrainThread:
         self._entered.set()
 
     @property
+    def busy(self) -> bool:
+        return self._entered.is_set() and not self._done.is_set()
+
+    @property
     def failed(self) -> bool:
         return self._error is not None
 

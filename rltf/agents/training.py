@@ -17,6 +17,7 @@ from rltf.agents.evaluation import Abandoned
 from rltf.agents.signals import DeferredSignals
 from rltf.agents.threads import TrainThread
 from rltf.errors import UsageError
+from rltf.monitoring.statistics import info_column
 from rltf.settings import flag
 from rltf.state import Stateful
 
@@ -41,7 +42,7 @@ class Training(Stateful):
         self.last_eval = self.last_log = self.last_save = 0
         self.callbacks = Callbacks()
         self.stop_requested = self.running = False
-        self._signals = DeferredSignals()
+        self._signals = DeferredSignals(agent.console.interject)
         self._torn = False  # an error ended a round halfway
         self._saved_here = False
 
@@ -58,7 +59,7 @@ class Training(Stateful):
         self.mend()
         agent.collector.resume()
         self.target, self.stop_requested, self.running = target, False, True
-        self._signals, self._saved_here = DeferredSignals(), self.step >= target and not self.callbacks.active
+        self._saved_here = self.step >= target and not self.callbacks.active
         try:
             with self._signals, one_blas_thread(), TrainThread(agent.config.threaded) as thread:
                 self._run_rounds(thread)
@@ -108,6 +109,8 @@ class Training(Stateful):
 
         def collect() -> None:
             agent.collector.collect(agent.round_rows, agent.realtime, callbacks.want("on_steps"), halted)
+            if thread.busy:
+                agent.look_ahead()
 
         self._torn, self._saved_here = True, False
         thread.run_round(agent.learn if agent.can_learn() else None, collect)
@@ -159,6 +162,9 @@ class Training(Stateful):
         agent = self._agent
         self.last_log, self._saved_here = self.step, False
         statistics = agent.statistics()
+        for key in agent.config.info_keys if agent.monitor.episodes.count else ():
+            if info_column(key) not in agent.monitor.episodes.columns:
+                agent.console.note(f"No episode's last info has had the key {key!r} so far.")
         with agent.archive.writing():
             row = agent.monitor.log(self.step, agent.updates, statistics)
         self._call("on_log", row)

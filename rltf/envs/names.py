@@ -79,12 +79,13 @@ def _maintained(env_id: str) -> str:
         namespace, task, version = parse_env_id(env_id)
     except gymnasium.error.Error:
         namespace, task, version = None, env_id, None
-    # Gymnasium keeps the MuJoCo v2 and v3 ids registered, with an entry point that only raises.
+    # Gymnasium keeps the MuJoCo v2 and v3 ids registered, with an entry point that only raises; Pusher-v4 raises too.
     versions = sorted(
         spec.version or 0
         for spec in gymnasium.registry.values()
         if (spec.namespace, spec.name) == (namespace, task)
         and getattr(spec.entry_point, "__name__", "") != "_raise_mujoco_py_error"
+        and spec.id != "Pusher-v4"
     )
     if versions and version is None:
         return env_id if env_id in gymnasium.registry else get_env_id(namespace, task, versions[-1])

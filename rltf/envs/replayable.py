@@ -18,6 +18,7 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 from rltf.envs.base import Detour, Effect, as_reward, layers_of
+from rltf.envs.box2d import renew_world
 from rltf.envs.observations import Frames, ObservationSpec
 from rltf.envs.spaces import leaf_spaces
 from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, set_state
@@ -77,6 +78,7 @@ class ReplayableEnv:
             self._bits.state = np.random.MT19937(seed).state
             for space in self._spaces:
                 space.seed(int(self._global.integers(2**31)))
+        renew_world(self._layers[-1])
         with global_stream(self._bits):
             observation, info = self._env.reset(seed=seed)
         self._observations.write(observation, info, self._frames, self._row)

@@ -6,9 +6,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.wrappers import TimeLimit
 
 from rltf.envs.atari import is_atari, make_atari
-from rltf.envs.base import Envs
+from rltf.envs.base import Envs, layers_of
 from rltf.envs.legacy import as_gymnasium
 from rltf.envs.names import find_env, find_wrapper, make_registered
 from rltf.envs.replayable import global_stream
@@ -94,7 +95,11 @@ class EnvSource:
 
     def _wrap(self, env: gymnasium.Env, wrappers: list[Callable[..., Any]], limited: bool) -> gymnasium.Env:
         if self._settings.max_episode_steps and not limited:
-            env = gymnasium.wrappers.TimeLimit(env, self._settings.max_episode_steps)
+            own_limits = [layer for layer in layers_of(env) if isinstance(layer, TimeLimit)]
+            if own_limits:  # A limit outside could not lengthen it.
+                own_limits[0]._max_episode_steps = self._settings.max_episode_steps
+            else:
+                env = TimeLimit(env, self._settings.max_episode_steps)
         for wrapper in wrappers:
             env = _call(wrapper, env, name="a wrapper")
         return env

@@ -33,7 +33,7 @@ class StepStore:
         needed = rows * (sum(part.nbytes for part in frame.values()) + action.nbytes + 11 * self.n_envs)
         require_memory(needed, "the buffer", f"lower {label('memory_size')}")
         self.head = 0  # the row being written
-        self._oldest_loaded = 0
+        self._oldest_loaded = self._cuts = 0
         self._frames = {name: self._column(part) for name, part in frame.items()}
         self._action = self._column(action)
         self._reward = self._column(np.zeros(self.n_envs, np.float32))
@@ -49,6 +49,11 @@ class StepStore:
     @property
     def row_bytes(self) -> int:
         return sum(column.nbytes for column in (*self._columns().values(), self._last_slot)) // self.capacity
+
+    @property
+    def version(self) -> tuple[int, int]:
+        """Changes whenever the whole rows do."""
+        return self.head, self._cuts
 
     @property
     def first(self) -> int:
@@ -104,6 +109,7 @@ class StepStore:
 
     def cut(self, envs: Sequence[int], frame: Frames) -> None:
         """Close running episodes as truncated after their last whole step. `frame` is what that step led to."""
+        self._cuts += 1
         if self._head_has_frame:
             frame = self.frames_of(self.head, self.head + 1)
         for env in envs if self.head else ():

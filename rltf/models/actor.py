@@ -32,7 +32,13 @@ class Actor:
 
     def prepare(self, parameters: np.ndarray) -> Any:
         """A flat vector in the form that `act` takes."""
-        return self._network.layout.split(parameters) if self._numpy else tf.constant(parameters)
+        if not self._numpy:
+            return tf.constant(parameters)
+        # With a batch axis, a bias has the shape of one observation's activations, and NumPy adds it twice as fast.
+        return {
+            name: part[None] if part.ndim == 1 else part
+            for name, part in self._network.layout.split(parameters).items()
+        }
 
     def act(self, stacks: Frames, head: Head | None = None, *extra: np.ndarray, params: Any = None) -> np.ndarray:
         """Actions in the policy's units: the best ones, or those that `head` picks."""

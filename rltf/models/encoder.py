@@ -33,7 +33,7 @@ class Encoder:
         ]
         scale = np.concatenate([[], *scales], dtype=np.float32)
         self.moments = RunningMoments(scale.size)
-        self.affine = np.stack([np.zeros_like(scale), scale])
+        self.affine = np.stack([np.zeros_like(scale), scale])[:, None]
         width = (
             scale.size
             + sum(size for _, size in self._bits)
@@ -87,7 +87,7 @@ class Encoder:
 
     def _refresh(self) -> None:
         if self.moments.count:
-            self.affine = np.array([self.moments.mean, 1 / self.moments.std], np.float32)
+            self.affine = np.array([self.moments.mean, 1 / self.moments.std], np.float32)[:, None]
 
     def _image_shape(self, leaf: Leaf, axes: tuple[int, int, int | None]) -> ImageShape:
         height, width = leaf.shape[axes[0]], leaf.shape[axes[1]]

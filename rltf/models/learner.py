@@ -26,32 +26,39 @@ class Learner:
     def __init__(self, model: Model, encoder: Encoder, target_period: int) -> None:
         self._model, self._encoder, self._target_period = model, encoder, target_period
         self._compiled: Any = None
+        self._structure: dict[str, Any] = {}
         self._names: list[str] = []
 
-    def learn(self, batches: Transitions, count: int, step: int, entering: Callable[[], None]) -> Learned:
-        """Update on the first `count` of `batches`, whose shapes never change, so that they are traced once.
-
-        Schedules are read at `step`. `entering` is called when only TensorFlow's work, which frees the GIL, is left.
-        """
+    def load(self, batches: Transitions) -> list[tf.Tensor]:
+        """Batches [updates, batch, ...] as `learn` takes them. Their shapes never change, so they are traced once."""
         columns = {name: column for name, column in batches._asdict().items() if column is not None}
-        scheduled = np.array([schedule.value(step) for schedule, _ in self._model.schedules.values()], np.float32)
-        arrays = [*tf.nest.flatten(columns), self._encoder.affine, scheduled, np.int32(count)]
-        tensors = [tf.constant(array) for array in arrays]
+        self._structure = self._structure or tf.nest.map_structure(lambda _: 0, columns)
+        return [tf.constant(array) for array in tf.nest.flatten(columns)]
+
+    def learn(self, batches: list[tf.Tensor], count: int, step: int, entering: Callable[[], None]) -> Learned:
+        """Update on the first `count` of the batches, with the schedules as of `step`.
+
+        `entering` is called when only TensorFlow's work, which frees the GIL, is left.
+        """
+        scheduled = [schedule.value(step) for schedule, _ in self._model.schedules.values()]
+        # One tensor, since each costs microseconds while the other thread waits.
+        dials = tf.constant(np.concatenate([[count, *scheduled], self._encoder.affine.ravel()], dtype=np.float32))
         entering()
         if self._compiled is None:
-            self._compiled = self._compile(tf.nest.map_structure(lambda _: 0, columns), tensors)
-        totals, acting, *errors = self._compiled(*tensors)
+            self._compiled = self._compile([dials, *batches])
+        totals, acting, *errors = self._compiled(dials, *batches)
         metrics = dict(zip(self._names, totals.numpy().tolist(), strict=True))
         return Learned(metrics, acting.numpy(), errors[0].numpy()[:count] if errors else None)
 
-    def _compile(self, structure: dict[str, Any], tensors: list[tf.Tensor]) -> Callable[..., Any]:
+    def _compile(self, tensors: list[tf.Tensor]) -> Callable[..., Any]:
         model, engine = self._model, self._model.plan.engine
 
-        def block(*tensors: tf.Tensor) -> list[tf.Tensor]:
-            *columns, affine, scheduled, count = tensors
+        def block(dials: tf.Tensor, *columns: tf.Tensor) -> list[tf.Tensor]:
+            count, scheduled, affine = tf.split(dials, [1, len(model.schedules), -1])
+            count, affine = tf.cast(count[0], tf.int32), tf.reshape(affine, self._encoder.affine.shape)
 
             def batch(index: Any) -> Transitions:
-                return Transitions(**tf.nest.pack_sequence_as(structure, [column[index] for column in columns]))
+                return Transitions(**tf.nest.pack_sequence_as(self._structure, [column[index] for column in columns]))
 
             with tf.device(model.plan.device):
                 for index, (_, variable) in enumerate(model.schedules.values()):

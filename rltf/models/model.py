@@ -19,12 +19,13 @@ from rltf.schedules import Schedule, as_schedule
 from rltf.state import State, is_stateful
 
 Metrics = dict[str, Any]
+_PHILOX = 1
 
 
 class Model(ABC):
     """Networks and the update that trains them.
 
-    Every attribute that is a `Weights`, a `Descent` or a `tf.Variable`, or has a `state_dict`, is checkpointed.
+    Every attribute that is a `tf.Variable` or has a `state_dict`, as `Weights` and optimizers do, is checkpointed.
 
     Args:
         settings: the agent's config.
@@ -104,7 +105,7 @@ class Model(ABC):
             clip_global_norm=self.settings.clip_global_norm,
         )
         rate = self.scheduled(keyword.removesuffix("opt_conf") + "lr", conf.lr_schedule)
-        return Descent(name, conf, weights.variable, weights.layout.sizes, rate)
+        return Descent(name, conf, weights.variable, weights.layout, rate)
 
     def minimize(self, batch: Any, losses: Mapping[Descent, Callable[[Any], tf.Tensor]]) -> None:
         """Step each optimizer down its loss, all from the same parameters. Logs the losses and gradient norms."""
@@ -122,8 +123,9 @@ class Model(ABC):
 
     def normal(self, stream: str, shape: Any) -> tf.Tensor:
         """From inside an update, standard normal noise. It depends only on the seed, `stream` and the update count."""
-        key = tf.constant(self.architecture.streams.seed(stream), tf.int64)
-        return tf.random.stateless_normal(shape, tf.stack([key, self.updates]))
+        key = tf.constant([self.architecture.streams.seed(stream)], tf.uint64)
+        counter = tf.cast(tf.stack([tf.zeros_like(self.updates), self.updates]), tf.uint64)  # low word, high word
+        return tf.raw_ops.StatelessRandomNormalV2(shape=shape, key=key, counter=counter, alg=_PHILOX)
 
     def report(self, name: str, values: tf.Tensor) -> None:
         """From inside an update, log the mean of `values`."""
@@ -145,18 +147,31 @@ class Model(ABC):
         self.reported = outer | tf.cond((self.updates + 1) % period == 0, do, skip)
 
     def state_dict(self) -> State:
-        return {name: _state_of(part) for name, part in _parts(self).items()}
+        return {
+            name: np.asarray(part.numpy()) if isinstance(part, tf.Variable) else part.state_dict()
+            for name, part in self._parts().items()
+        }
 
     def load_state_dict(self, state: State, networks_only: bool = False) -> None:
-        for name, part in _parts(self).items():
+        for name, part in self._parts().items():
             if networks_only and (isinstance(part, Descent) or part is self.updates):
                 continue
             try:
-                _load(part, state[name])
+                part.assign(state[name]) if isinstance(part, tf.Variable) else part.load_state_dict(state[name])
             except KeyError:
                 raise UsageError(f"the saved model has nothing for this one's {name}") from None
             except UsageError as error:
                 raise UsageError(f"the saved {name} does not fit: {error}") from None
+
+    def _parts(self) -> dict[str, Any]:
+        """The attributes that hold state, each under the first name that it was given."""
+        seen = {id(variable) for _, variable in self.schedules.values()}
+        parts = {}
+        for name, part in vars(self).items():
+            if (isinstance(part, tf.Variable) or is_stateful(part)) and id(part) not in seen:
+                seen.add(id(part))
+                parts[name] = part
+        return parts
 
 
 def mean_and_std(**arrays: tf.Tensor) -> Metrics:
@@ -164,30 +179,3 @@ def mean_and_std(**arrays: tf.Tensor) -> Metrics:
     for name, values in arrays.items():
         metrics |= {f"{name}_mean": tf.reduce_mean(values), f"{name}_std": tf.math.reduce_std(values)}
     return metrics
-
-
-def _parts(owner: object) -> dict[str, Any]:
-    """The attributes that hold state, each under the first name that it was given."""
-    seen = {id(variable) for _, variable in getattr(owner, "schedules", {}).values()}
-    parts = {}
-    for name, part in vars(owner).items():
-        if (isinstance(part, tf.Variable | Descent) or is_stateful(part)) and id(part) not in seen:
-            seen.add(id(part))
-            parts[name] = part
-    return parts
-
-
-def _state_of(part: Any) -> Any:
-    if isinstance(part, Descent):
-        return {name: variable.numpy() for name, variable in _parts(part.optimizer).items()}
-    return np.asarray(part.numpy()) if isinstance(part, tf.Variable) else part.state_dict()
-
-
-def _load(part: Any, state: Any) -> None:
-    if isinstance(part, Descent):
-        for name, variable in _parts(part.optimizer).items():
-            variable.assign(state[name])
-    elif isinstance(part, tf.Variable):
-        part.assign(state)
-    else:
-        part.load_state_dict(state)

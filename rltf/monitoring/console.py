@@ -1,5 +1,6 @@
 """What the user sees: notes, tables and a progress bar."""
 
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -27,6 +28,11 @@ class Console:
             self.notes.append(text)
             if self._verbose:
                 tqdm.write(text, file=sys.stderr)
+
+    def interject(self, text: str) -> None:
+        """For a signal handler, which may have interrupted a buffered write."""
+        if self._verbose:
+            os.write(2, f"\n{text}\n".encode())
 
     def say(self, text: str) -> None:
         if self._verbose:

@@ -28,22 +28,23 @@ class Layout:
     """Where each of a network's tensors lies in its one flat vector.
 
     With one vector, an optimizer step, a target update and a hand-over to the env thread are one operation each.
+    Each tensor is padded with zeros to a multiple of 64 bytes, which lets TensorFlow split the vector without copying.
     """
+
+    ALIGNMENT = 16
 
     def __init__(self) -> None:
         self.parameters: list[Parameter] = []
+        self.sizes: list[int] = []  # with the padding
         self.size = 0
         self.needs_tensorflow = False
 
     def add(self, name: str, shape: tuple[int, ...], role: Role, initializer: Initializer) -> str:
         count = math.prod(shape)
         self.parameters.append(Parameter(name, shape, role, initializer, slice(self.size, self.size + count)))
-        self.size += count
+        self.sizes.append(math.ceil(count / self.ALIGNMENT) * self.ALIGNMENT)
+        self.size += self.sizes[-1]
         return name
-
-    @property
-    def sizes(self) -> list[int]:
-        return [math.prod(parameter.shape) for parameter in self.parameters]
 
     def initial(self, rng: np.random.Generator) -> np.ndarray:
         return self.join({parameter.name: parameter.initializer(rng, parameter.shape) for parameter in self.parameters})
@@ -53,11 +54,14 @@ class Layout:
         return {parameter.name: flat[parameter.place].reshape(parameter.shape) for parameter in self.parameters}
 
     def join(self, params: Params) -> np.ndarray:
-        return np.concatenate([np.ravel(params[parameter.name]) for parameter in self.parameters], dtype=np.float32)
+        flat = np.zeros(self.size, np.float32)
+        for parameter in self.parameters:
+            flat[parameter.place] = np.ravel(params[parameter.name])
+        return flat
 
     def mask(self, *roles: Role) -> np.ndarray:
         """1 at the entries of the flat vector that have one of these roles, 0 elsewhere."""
-        return np.repeat([parameter.role in roles for parameter in self.parameters], self.sizes).astype(np.float32)
+        return self.join({parameter.name: parameter.role in roles for parameter in self.parameters})
 
 
 class Network(ABC):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,13 @@ from rltf.state import State
 
 
 def split_tensor(layout: Layout, flat: tf.Tensor) -> Params:
-    parts = zip(layout.parameters, tf.split(flat, layout.sizes), strict=True)
-    return {parameter.name: tf.reshape(part, parameter.shape) for parameter, part in parts}
+    params = {}
+    for parameter, part in zip(layout.parameters, tf.split(flat, layout.sizes), strict=True):
+        count = math.prod(parameter.shape)
+        params[parameter.name] = tf.reshape(
+            part if count == part.shape[0] else tf.slice(part, [0], [count]), parameter.shape
+        )
+    return params
 
 
 class Weights:

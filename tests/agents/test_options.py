@@ -66,7 +66,7 @@ DEPENDENT = [
     ({"action_noise": "ou"}, "noise_theta", 0.9),
     ({"action_noise": "ou"}, "noise_dt", 0.01),
     ({"param_noise": True}, "param_noise_spread", 0.5),
-    ({"param_noise": True}, "param_noise_distance", 1e-4),
+    ({"param_noise": True}, "param_noise_distance", 1.9),
     ({"normalize_returns": True}, "pop_art", True),
     ({"actor_lr": "linear:1e-2:1e-4"}, "schedule_steps", 10_000),
     ({}, "observation_range", 0.5),
@@ -116,12 +116,12 @@ def test_the_reference_batch_stays_fixed():
     assert len({row["reference_q_mean"] for row in rows}) == 1 < len({row["recent_q_mean"] for row in rows})
 
 
-@pytest.mark.parametrize(("spread", "distance"), [(0.02, 0.1), (0.3, 0.05)])
+@pytest.mark.parametrize(("spread", "distance"), [(0.005, 0.1), (0.3, 0.05)])
 def test_parameter_noise_settles_at_the_distance_asked_for(spread, distance):
     settings = {"param_noise_spread": spread, "param_noise_distance": distance, "engine": "xla", "train_freq": 0.1}
-    agent = make(AgentDDPG, param_noise=True, layer_norm=True, actor_lr=1e-5, max_steps=4000, log_freq=20, **settings)
+    agent = make(AgentDDPG, param_noise=True, layer_norm=True, actor_lr=0, max_steps=4000, log_freq=20, **settings)
     distances = [row["param_noise_distance"] for row in record(agent).rows]
-    assert np.median(distances[-100:]) == pytest.approx(distance, rel=0.2)
+    assert np.median(distances[-120:]) == pytest.approx(distance, rel=0.2)
 
 
 def test_the_stored_action_is_the_one_executed():

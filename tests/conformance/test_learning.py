@@ -21,7 +21,8 @@ LEARNING = {
 def learner(agent_type, env, steps, rate=3e-3, **settings):
     """With rates that fall, so that the last policy is a settled one."""
     fields = agent_type.config_type.model_fields
-    options = {name: f"linear:{rate}:1e-5" for name in ("lr", "actor_lr", "critic_lr") if name in fields}
+    options = {name: f"linear:{rate}:1e-5" for name in ("lr", "critic_lr") if name in fields}
+    options |= {"actor_lr": "linear:3e-4:1e-5"} if "actor_lr" in fields else {}  # The default; faster saturates tanh.
     options |= {"temperature": 0.05, "temperature_lr": 0.01} if "temperature" in fields else {}
     return make(
         agent_type, env, **(LEARNING | options | {"max_steps": steps, "tau": 0.1, "engine": "auto"} | settings)

@@ -1,6 +1,7 @@
 import sys
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from rltf import UsageError
@@ -69,6 +70,10 @@ def test_wrappers_and_time_limits_apply_to_training_and_evaluation():
     wrapper = 'gymnasium.wrappers:ClipReward={"min_reward": -0.25, "max_reward": -0.25}'
     agent = make(AgentFake, "Pendulum-v1", wrapper=wrapper, max_episode_steps=8).train(40)
     assert (agent.monitor.statistics.return_mean, agent.evaluate(1).returns) == (-2, [-2])
+
+
+def test_a_time_limit_can_be_longer_than_the_one_that_a_function_sets():
+    assert make(AgentFake, lambda: gymnasium.make("Pendulum-v1"), max_episode_steps=230).evaluate(1).lengths == [230]
 
 
 @pytest.mark.parametrize("env", ["Pendulum-v1", "tests.support:Walk"])

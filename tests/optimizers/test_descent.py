@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -12,7 +14,7 @@ GRADIENTS = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
 
 def descend(conf, gradients):
     variable = tf.Variable(np.zeros(4, np.float32))
-    descent = Descent("test", conf, variable, [2, 2], tf.Variable(0.1))
+    descent = Descent("test", conf, variable, SimpleNamespace(sizes=[2, 2]), tf.Variable(0.1))
     norms = [float(descent.apply(tf.constant(gradient))) for gradient in gradients]
     assert norms == pytest.approx(np.linalg.norm(gradients, axis=1))
     return variable.numpy()
