@@ -95,12 +95,15 @@ def test_td3_target_and_delay():
     assert moved == [False, True, False, True]
 
 
-def test_noise_in_updates_is_fresh_for_each_update_and_stream():
+@pytest.mark.parametrize("xla", [False, True])
+def test_noise_in_updates_is_fresh_for_each_update_and_stream(xla):
     model, _ = scrambled(AgentTD3)
-    draws = [model.normal("a", (5000,)), model.normal("b", (5000,))]
+    draw = tf.function(lambda: [model.normal(stream, (5000,)) for stream in "ab"], jit_compile=xla)
+    first = draw()
     model.updates.assign_add(1)
-    draws.append(model.normal("a", (5000,)))
-    assert np.cov(draws) == pytest.approx(np.eye(3), abs=0.06)
+    second = draw()
+    assert np.cov([*first, *second]) == pytest.approx(np.eye(4), abs=0.06)
+    assert len(np.intersect1d(first[0], second[0])) < 50
 
 
 def test_sac_losses():
