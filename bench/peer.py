@@ -46,7 +46,7 @@ def speed(case: Case, library: str, chunk: int, threads: int) -> dict[str, float
 
 
 def rltools_speed(case: Case) -> dict[str, float]:
-    """Time RLtools' SAC, which makes one update a step. Its first use compiles C++."""
+    """Time RLtools' SAC, which does not count its updates. Its first use compiles C++."""
     import rltools
 
     def make_env() -> gymnasium.Env:
@@ -58,6 +58,7 @@ def rltools_speed(case: Case) -> dict[str, float]:
     for network in ("ACTOR", "CRITIC"):
         sizes |= {
             f"{network}_BATCH_SIZE": case["batch_size"],
+            f"{network}_TRAINING_INTERVAL": case["train_freq"],
             f"{network}_HIDDEN_DIM": case["hidden"][0],
             f"{network}_NUM_LAYERS": len(case["hidden"]) + 1,
         }
@@ -72,7 +73,10 @@ def rltools_speed(case: Case) -> dict[str, float]:
     start = time.perf_counter()
     for _ in range(case["steps"]):
         state.step()
-    return {"seconds": time.perf_counter() - start, "steps": case["steps"], "updates": case["steps"]}
+    return {
+        "seconds": time.perf_counter() - start,
+        "steps": case["steps"],
+    }
 
 
 def curve(env: str, settings: dict[str, Any], seed: int) -> list[float]:

@@ -66,7 +66,7 @@ def measure(name: str, case: Case, repeats: int, peak: float, python: str | None
             result = call(
                 function, *arguments, python=python if python and function.startswith("peer") else sys.executable
             )
-            if abs(result["updates"] - result["steps"] / case["train_freq"]) > 1:
+            if "updates" in result and abs(result["updates"] - result["steps"] / case["train_freq"]) > 1:
                 sys.exit(f"{label} made {result['updates']} updates in {result['steps']} steps of {name}")
             rates[label].append(result["steps"] / result["seconds"])
             print(f"{name}: {label}: {rates[label][-1]:,.0f} steps/s", file=sys.stderr)

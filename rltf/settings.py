@@ -2,9 +2,9 @@
 
 import copy
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, cast
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
 
@@ -15,12 +15,17 @@ Fixed = Literal["network", "run"]
 S = TypeVar("S", bound="Settings")
 
 
-def setting(default: Any, help: str, *, fixed: Fixed | None = None, **limits: Any) -> Any:
+def setting(
+    default: Any, help: str, *, fixed: Fixed | None = None, needs: dict[str, list[Any]] | None = None, **limits: Any
+) -> Any:
     """Declare a field of a `Settings` class. `limits` are pydantic's: ge, gt, le, lt, min_length.
 
     A `fixed` setting cannot change on a restore. Those fixed by the "network" also come along with `load_model`.
+    `needs` gives the values of other settings without which this one would be ignored.
     """
-    return Field(default, description=help, json_schema_extra={"fixed": fixed}, **limits)
+    return Field(
+        default, description=help, json_schema_extra={"fixed": fixed, "needs": cast(Any, needs or {})}, **limits
+    )
 
 
 class Settings(BaseModel):
@@ -43,6 +48,14 @@ class Settings(BaseModel):
         if name not in cls.model_fields:
             raise UsageError(f"{origin}there is no setting {name!r}.{did_you_mean(name, cls.model_fields)}")
         raise UsageError(f"{origin}{label(name)} cannot be {values.get(name)!r}: {reason}")
+
+    def require_heeded(self, names: Iterable[str]) -> None:
+        """Refuse any of these settings that the others would cause to be ignored."""
+        for name in names:
+            extra: Any = type(self).model_fields[name].json_schema_extra
+            for other, values in (extra or {}).get("needs", {}).items():
+                if getattr(self, other) not in values:
+                    raise UsageError(f"{label(name)} has no effect while {label(other)} is {getattr(self, other)}")
 
     @classmethod
     def fixed_by(cls, *kinds: Fixed) -> list[str]:
@@ -103,8 +116,8 @@ def _schedule(value: Any) -> float | str:
 
 def parse_json_object(value: Any) -> Any:
     try:
-        return json.loads(value) if isinstance(value, str) else value
-    except json.JSONDecodeError as error:
+        return json.loads(value if isinstance(value, str) else json.dumps(value))
+    except (TypeError, json.JSONDecodeError) as error:
         raise ValueError(f'should be JSON such as {{"g": 9.8}} ({error})') from None
 
 

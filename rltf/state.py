@@ -15,6 +15,16 @@ def is_stateful(part: object) -> bool:
     return hasattr(type(part), "state_dict") and hasattr(type(part), "load_state_dict")
 
 
+def is_plain(value: Any) -> bool:
+    if isinstance(value, dict):
+        return is_plain(list(value.items()))
+    if isinstance(value, list | tuple):
+        return all(map(is_plain, value))
+    if isinstance(value, np.ndarray | np.generic):
+        return not value.dtype.hasobject
+    return value is None or type(value) in (bool, int, float, str)
+
+
 def get_state(part: Any) -> Any:
     """The state of a random generator or of anything with `state_dict`. Plain data is its own state."""
     if isinstance(part, np.random.Generator):

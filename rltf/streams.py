@@ -1,6 +1,9 @@
 """Random streams: one for each consumer, all from the run's seed."""
 
+import contextlib
+import random
 import zlib
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -20,3 +23,14 @@ class Streams:
     def seed(self, name: str, index: int = 0) -> int:
         """An integer for code that seeds itself. It has 31 bits, which is all that some simulators take."""
         return int(self.generator(name, index).integers(2**31))
+
+
+@contextlib.contextmanager
+def seeded_random(seed: int) -> Iterator[None]:
+    """For others' code that draws from Python's `random` module. The caller's own sequence is left alone."""
+    outer = random.getstate()
+    random.seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(outer)

@@ -20,6 +20,7 @@ from rltf.agents.setup import Setup
 from rltf.agents.threads import TrainThread
 from rltf.agents.training import Training, one_blas_thread
 from rltf.backend import make_plan
+from rltf.envs.atari import is_atari, is_emulated
 from rltf.envs.base import Envs
 from rltf.envs.observations import Frames, batch_size
 from rltf.errors import UsageError, require_memory
@@ -35,7 +36,7 @@ from rltf.runs.directory import RunDirectory
 from rltf.runs.saved_run import SavedRun
 from rltf.settings import check_count, label
 from rltf.state import Stateful
-from rltf.streams import Streams
+from rltf.streams import Streams, seeded_random
 
 BYTES_PER_WEIGHT = 24  # itself, its target, its gradient, two optimizer slots and the acting copy
 
@@ -82,7 +83,7 @@ class Agent(Stateful, ABC):
         if directory:
             directory.require_unused()
         self.environments = Environments(self.setup, self.action_type, self.setup.stored_spaces)
-        self.streams, self.monitor = Streams(self.config.seed), Monitor(self.console)
+        self.streams, self.monitor = Streams(self.config.seed), Monitor()
         self.training, self.collector, self.archive = Training(self), Collector(self), Archive(self)
         self._predict_rng, self._closed = self.streams.generator("predict"), False
         try:
@@ -149,9 +150,11 @@ class Agent(Stateful, ABC):
             else functools.partial(self.sample_actions, rng=streams.generator("actions"))
         )
 
+        wrapper_states = self.collector.wrapper_states()
+
         def play(envs: Envs) -> Evaluation:
             limits = self.config.obs_hist_len, self.config.eval_step_limit
-            with one_blas_thread():
+            with one_blas_thread(), envs.visiting(wrapper_states), seeded_random(streams.seed("random")):
                 return run_episodes(
                     envs, self.action_type(envs.action_space), policy, episodes, streams, *limits, stopping
                 )
@@ -282,6 +285,12 @@ class Agent(Stateful, ABC):
         if will_train or (saved and not saved.acting_only and "env" in {*self.setup.chosen, *self.setup.objects}):
             self.environments.training  # noqa: B018
         if will_train:
+            if (
+                not is_atari(self.config.env)
+                and self.config.obs_hist_len == 1
+                and is_emulated(self.environments.training.envs[0])
+            ):
+                self.console.note("Atari's preprocessing, frame stack and reward clipping come only with an id.")
             self.memory  # noqa: B018
             if self.config.eval_freq or self.config.eval_env or self.config.eval_env_kwargs:
                 self.environments.evaluation  # noqa: B018
@@ -297,8 +306,8 @@ class Agent(Stateful, ABC):
             )
         config, objects = self.config, self.setup.objects
         model_type = objects.get("model_type", self.model_type)
-        if not (isinstance(model_type, type) and issubclass(model_type, Model)):
-            raise UsageError(f"model_type must be a subclass of rltf.models.Model, not {model_type!r}")
+        if not (isinstance(model_type, type) and issubclass(model_type, self.model_type)):
+            raise UsageError(f"model_type must be a subclass of {self.model_type.__name__}, not {model_type!r}")
         opt_confs = {name: conf for name, conf in objects.items() if name.endswith("opt_conf")}
         for name, conf in opt_confs.items():
             if not isinstance(conf, OptimizerConf):

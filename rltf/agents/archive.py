@@ -18,6 +18,9 @@ from rltf.state import State
 if TYPE_CHECKING:
     from rltf.agents.agent import Agent
 
+# Scores can be compared only while these stay the same.
+_SCORE_SETTINGS = ("env", "env_kwargs", "wrapper", "max_episode_steps", "eval_env", "eval_env_kwargs")
+
 
 class Archive:
     """`directory` is the run's own, which it holds locked and logs to; None until it has one."""
@@ -26,6 +29,7 @@ class Archive:
         self._agent = agent
         self.directory: RunDirectory | None = None
         self.saved_step = 0  # of the newest checkpoint
+        self._fresh = False  # whether this agent began the directory
         self._loading: SavedRun | None = None
         self._best: State | None = None
         # Directories whose newest checkpoint this agent wrote or came from, and which it may therefore add to.
@@ -37,6 +41,8 @@ class Archive:
             self._load(saved)
         elif self._agent.setup.source:
             self._start_from(self._agent.setup.source)
+        if directory or (saved and saved.in_place):
+            self._agent.training.require_rates(self._agent.config.max_steps)
         if saved and saved.in_place and saved.checkpoint:
             self._continue_in(saved)
         elif saved and saved.in_place:
@@ -64,7 +70,7 @@ class Archive:
         agent.monitor.load_state_dict(state["monitor"])
         if not saved.acting_only:
             agent.load_state_dict(state["agent"])
-        agent.collector.pending = state.get("envs", {"steps": state["step"]})
+        agent.collector.pending = state["envs"]
         self._loading, self.saved_step = saved, state["step"]
         if not saved.best:
             self._known[saved.directory.path] = saved.identity, saved.directory
@@ -104,7 +110,6 @@ class Archive:
     def _continue_in(self, saved: SavedRun) -> None:
         """Go on in the saved run's own directory. Everything is checked before anything there changes."""
         agent = self._agent
-        agent.training.require_rates(agent.config.max_steps)
         self.finish_loading()
         agent.collector.resume()
         self.directory = saved.directory
@@ -120,11 +125,15 @@ class Archive:
         try:
             if not locked:
                 directory.require_unused()
-            self._write_run(directory)
-        except BaseException:
+        except UsageError:
             directory.unlock()
             raise
-        self.directory = directory
+        self.directory, self._fresh = directory, not locked
+        try:
+            self._write_run(directory)
+        except UsageError:
+            self.discard()
+            raise
         with self.writing():
             for name, log in self._agent.monitor.logs.items():
                 log.attach(directory.path / name)
@@ -153,14 +162,30 @@ class Archive:
         return self._checkpoint(self.directory) if self.directory else None
 
     def keep_if_best(self, score: float) -> None:
+        agent, config = self._agent, self._agent.config.model_dump(mode="json")
+        if self._best and any(self._best["config"].get(name) != config[name] for name in _SCORE_SETTINGS):
+            agent.console.note("Evaluation has changed, so the best checkpoint is chosen afresh.")
+            self._best = None
         if self._best is None or score > self._best["score"]:
-            self._best = self._state() | {"score": score}
+            self._best = self._state() | {
+                "score": score,
+                "envs": {"steps": agent.step, "wrappers": agent.collector.wrapper_states()},
+            }
             if self.directory:
                 with self.writing():
                     self.directory.checkpoints.write_best(self._best)
 
     def writing(self) -> Any:
         return self.directory.writing() if self.directory else contextlib.nullcontext()
+
+    def discard(self) -> bool:
+        """After wrong input, take back a run that this agent began and that has not reached a hand-over."""
+        if not (self.directory and self._fresh and not self._agent.step):
+            return False
+        self.close()
+        self.directory.remove_run()
+        self.directory = None
+        return True
 
     def close(self) -> None:
         for log in self._agent.monitor.logs.values():
@@ -216,4 +241,6 @@ class Archive:
     def _rewind_logs(self, saved: SavedRun) -> None:
         for name, log in self._agent.monitor.logs.items():
             if lacking := log.rewind(saved.directory.path / name, saved.in_place):
-                self._agent.console.note(f"{name} lacks {lacking} of the rows that it had at the checkpoint.")
+                self._agent.console.note(
+                    f"{name} lacks {lacking} rows that it had, or has another format; if so it is kept as .bak."
+                )

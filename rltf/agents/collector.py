@@ -82,6 +82,7 @@ class Collector:
         streams = agent.streams.child("restart", self.pending["steps"])
         if "members" not in self.pending:
             envs.steps = self.pending["steps"]
+            envs.load_wrapper_states(self.pending["wrappers"])
             envs.restart(streams)
         else:
             detours = envs.resume(self.pending, streams, replay=not agent.realtime)
@@ -121,8 +122,12 @@ class Collector:
             self.pause()
         return result
 
+    def wrapper_states(self) -> State:
+        """What evaluation needs from training's wrappers, such as the statistics of one that normalises."""
+        return self.pending["wrappers"] if self.pending else self._agent.environments.training.wrapper_states()
+
     def state_dict(self) -> State:
-        return self.pending or self._agent.environments.training.state_dict()
+        return self.pending or self._agent.environments.training.state_dict() | {"wrappers": self.wrapper_states()}
 
     def _close_episodes(self, indices: list[int]) -> None:
         self._agent.memory.cut(indices, self._agent.environments.training.frames)

@@ -27,12 +27,22 @@ class NoiseSettings(Settings):
     action_noise: Literal["none", "gaussian", "ou"] = setting(
         "gaussian", "noise added to actions; ou is Ornstein-Uhlenbeck"
     )
-    noise_sigma: Scheduled = setting(0.2, "its deviation, where the action bounds are -1 and 1: a number or a schedule")
-    noise_theta: float = setting(0.15, "how fast Ornstein-Uhlenbeck noise returns to zero", ge=0, le=1)
-    noise_dt: float = setting(1.0, "time step of Ornstein-Uhlenbeck noise", gt=0, le=1)
+    noise_sigma: Scheduled = setting(
+        0.2,
+        "its deviation, where the action bounds are -1 and 1: a number or a schedule",
+        needs={"action_noise": ["gaussian", "ou"]},
+    )
+    noise_theta: float = setting(
+        0.15, "how fast Ornstein-Uhlenbeck noise returns to zero", ge=0, le=1, needs={"action_noise": ["ou"]}
+    )
+    noise_dt: float = setting(1.0, "time step of Ornstein-Uhlenbeck noise", gt=0, le=1, needs={"action_noise": ["ou"]})
     param_noise: bool = setting(False, "act with a perturbed actor, redrawn each episode")
-    param_noise_spread: float = setting(0.1, "deviation of that perturbation at first", gt=0)
-    param_noise_distance: float = setting(0.1, "root-mean-square change of the actions that it adapts to", gt=0, lt=2)
+    param_noise_spread: float = setting(
+        0.1, "deviation of that perturbation at first", gt=0, needs={"param_noise": [True]}
+    )
+    param_noise_distance: float = setting(
+        0.1, "root-mean-square change of the actions that it adapts to", gt=0, lt=2, needs={"param_noise": [True]}
+    )
 
 
 class ContinuousConfig(NoiseSettings, ActorCriticSettings, OffPolicyConfig):
@@ -95,12 +105,13 @@ class ContinuousAgent(OffPolicyAgent):
         noise = self.param_noise
         while noise and noise.adaptations < self.updates // UPDATES_PER_ADAPTATION:
             stacks = self.memory.sample(self.config.batch_size, noise.rng).obs
-            noise.adapt(self.actor.act(stacks), self.actor.act(stacks, params=self._perturb(noise.draw())))
+            distance = noise.adapt(self.actor.act(stacks), self.actor.act(stacks, params=self._perturb(noise.draw())))
+            self.monitor.statistics.add("param_noise_distance", distance)
 
     def statistics(self) -> dict[str, float]:
         row = super().statistics()
         if self.param_noise:
-            row |= {"param_noise_spread": self.param_noise.spread, "param_noise_distance": self.param_noise.distance}
+            row["param_noise_spread"] = self.param_noise.spread
             if self.reference:
                 actions = self.actor.act(self.reference[0], params=self._perturb(self.param_noise.draws[0]))
                 row |= {

@@ -70,11 +70,12 @@ def run_episodes(
             effects = envs.step(actions.to_env(recent[-1][1]))
         except RunError as error:
             raise RunError(f"in an evaluation, {error}") from None
-        if envs.time_limit is None:
+        if envs.time_limit is None and max(envs.lengths) >= step_limit:
             for index, effect in enumerate(effects):
                 if effect and envs.lengths[index] >= step_limit:
                     envs.finish(index, effect.info)
                     cut_short += owed[index] > 0
+            envs.restart(streams.child("after a cut", envs.steps))  # Some vector environments reset only as a whole.
         for episode in envs.finished:
             if owed[episode.env]:
                 owed[episode.env] -= 1

@@ -45,8 +45,10 @@ class OffPolicyConfig(AgentConfig):
         False, "clip rewards to -1 and 1 for learning; logs keep the true ones", fixed="network"
     )
     prioritized: bool = setting(False, "replay transitions in proportion to a power of their TD error")
-    prioritized_alpha: float = setting(0.6, "that power", ge=0, le=1)
-    prioritized_beta: Scheduled = setting("linear:0.4:1", "power of the importance weights: a number or a schedule")
+    prioritized_alpha: float = setting(0.6, "that power", ge=0, le=1, needs={"prioritized": [True]})
+    prioritized_beta: Scheduled = setting(
+        "linear:0.4:1", "power of the importance weights: a number or a schedule", needs={"prioritized": [True]}
+    )
     round_steps: Count = setting(0, "steps between hand-overs; 0 for 50 updates' worth, at most 200", ge=0)
     realtime: bool = setting(False, "for hardware: one environment, no waiting inside an episode, no replay on restore")
 
@@ -138,9 +140,10 @@ class OffPolicyAgent(Agent):
         )
 
     def explore(self, stacks: Frames, step: int) -> np.ndarray:
+        actions = self.environments.actions
         if step < self._random_until:
-            return self.environments.actions.uniform(self.explore_rng, stacks)
-        return self.noisy_actions(stacks, step)
+            return actions.as_executed(actions.uniform(self.explore_rng, stacks))
+        return actions.as_executed(self.noisy_actions(stacks, step))
 
     def can_learn(self) -> bool:
         self.memory.publish()  # The hand-over has, unless the buffer was restored or cut since.

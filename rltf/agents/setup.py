@@ -24,6 +24,7 @@ ENV_OBJECTS = ("env", "env_kwargs", "wrapper", "eval_env", "eval_env_kwargs")
 ACTING_OBJECTS = ("model_type", "network")
 # These settings say what to import and look up, and so are checked before the layers below them are known.
 _DECIDING = ("env", "eval_env", "imports", "load_model", "atari_preprocessing")
+_NOISE_SETTINGS = {"noise_sigma", "noise_theta", "noise_dt"}
 
 
 def agent_name(agent_type: Any) -> str:
@@ -50,59 +51,33 @@ class Setup:
         saved: SavedRun | None,
         note: Callable[[str], None],
     ) -> None:
-        self._agent_type, self._saved = agent_type, saved
-        given = {
-            name: str(value) if isinstance(value, Path) else value
-            for name, value in keywords.items()
-            if value is not None
-        }
-        self.objects: dict[str, Any] = {
-            name: given.pop(name) for name in list(given) if self._is_object(name, given[name])
-        }
-        if callable(self.objects.get("wrapper")):
-            self.objects["wrapper"] = [self.objects["wrapper"]]
-        from_file = ConfigFile.read(Path(file).expanduser()) if file else ConfigFile({})
-        if from_file.agent not in ("", agent_type.name, agent_name(agent_type)):
-            raise UsageError(f"{file} holds settings for the agent {from_file.agent}, not {agent_name(agent_type)}")
-        chosen = {name: value for name, value in (from_file.settings | given).items() if name not in self.objects}
-        origins = {name: str(file) for name in chosen if name not in given}
+        self._agent_type, self._saved, self._note = agent_type, saved, note
+        given, self.objects = self._sort_keywords(keywords)
+        chosen, origins = self._lay_over_file(given, file)
         self.chosen = set(chosen)
-        self.missing = [
-            name for name in (saved.config if saved else from_file).objects if name not in {*self.objects, *given}
-        ]
-        self._require_objects(str(saved.directory.given if saved else file))
-
         self.preset, base = "", {}
         if saved:
             base = {
                 name: value for name, value in saved.config.settings.items() if name not in ("imports", *self.objects)
             }
             origins |= {name: str(saved.directory.given / CONFIG) for name in base if name not in chosen}
-        first = {name: value for name, value in (base | chosen).items() if name in _DECIDING}
-        draft = AgentConfig.check(first, origins)
-        for module in draft.imports:
-            import_module(module)
-        for name in {"env", "eval_env"} & self.chosen:
-            if (typed := getattr(draft, name)) and (resolved := resolve_env(typed)) != typed:
-                note(f"Using {resolved}, the nearest version of {typed} that Gymnasium maintains.")
-                chosen[name] = resolved
+        draft = AgentConfig.check(
+            {name: value for name, value in (base | chosen).items() if name in _DECIDING}, origins
+        )
+        chosen |= self._find_environments(draft)
         if not saved:
-            spec = getattr(self.objects.get("env"), "spec", None)
-            env_id = getattr(spec, "id", chosen.get("env", ""))
-            atari = is_atari(chosen.get("env", "")) and draft.atari_preprocessing
-            self.preset, base = find_preset(agent_type.name, preset, "atari" if atari else env_id)
-            base = (ATARI_SETTINGS if atari else {}) | base
+            self.preset, base = self._find_preset(preset, chosen.get("env", ""), draft)
         self.source = None
         if draft.load_model and not (saved and saved.checkpoint):
             self.source = SavedRun(draft.load_model)
-            assert self.source.checkpoint
-            theirs = self.source.checkpoint.state["config"]
-            base = base | {name: theirs[name] for name in agent_type.config_type.fixed_by("network") if name in theirs}
-        elif "load_model" in self.chosen - set(origins):
+            base |= self._network_settings(self.source)
+        elif given.get("load_model"):
             raise UsageError(f"{label('load_model')} starts a new run, so it cannot be given when continuing one")
+
         self.config: AgentConfig = agent_type.config_type.check(base | chosen, origins)
+        self._require_heeded(given)
         self.settle(schedule_steps=self.config.schedule_steps or self.config.max_steps or 1)
-        self._settle_evaluation(note)
+        self._settle_evaluation()
         self.stored_spaces = None
         if saved and saved.checkpoint:
             self.stored_spaces = saved.checkpoint.state["spaces"]
@@ -158,6 +133,61 @@ class Setup:
         separate = self.config.eval_env or "eval_env" in self.objects
         return not separate and (is_instance(self.objects.get("env")) or getattr(self.config, "realtime", False))
 
+    def _sort_keywords(self, keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The settings, and the objects. None means that a keyword is not given."""
+        settings, objects = {}, {}
+        for name, value in keywords.items():
+            if isinstance(value, Path):
+                settings[name] = str(value)
+            elif value is not None and self._is_object(name, value):
+                objects[name] = [value] if name == "wrapper" and callable(value) else value
+            elif value is not None:
+                settings[name] = value
+        return settings, objects
+
+    def _lay_over_file(self, given: dict[str, Any], path: str | Path | None) -> tuple[dict[str, Any], dict[str, str]]:
+        """The given settings over those of the config file, and for the latter, where they come from."""
+        file, saved = ConfigFile.read(Path(path).expanduser()) if path else ConfigFile({}), self._saved
+        if file.agent not in ("", self._agent_type.name, agent_name(self._agent_type)):
+            raise UsageError(f"{path} holds settings for the agent {file.agent}, not {agent_name(self._agent_type)}")
+        self.missing = [
+            name for name in (saved.config if saved else file).objects if name not in {*self.objects, *given}
+        ]
+        self._require_objects(str(saved.directory.given if saved else path))
+        settings = {name: value for name, value in file.settings.items() if name not in {*self.objects, *given}}
+        if not saved and file.settings.get("schedule_steps") == file.settings.get("max_steps"):
+            settings.pop("schedule_steps", None)  # So a run's config.toml, repeated at another length, stretches them.
+        return settings | given, dict.fromkeys(settings, str(path))
+
+    def _find_environments(self, draft: AgentConfig) -> dict[str, str]:
+        """The chosen ids that have to be replaced by their maintained versions."""
+        for module in draft.imports:
+            import_module(module)
+        replaced = {}
+        for name in sorted({"env", "eval_env"} & self.chosen):
+            if (typed := getattr(draft, name)) and (resolved := resolve_env(typed)) != typed:
+                self._note(f"Using {resolved}, the nearest version of {typed} that Gymnasium maintains.")
+                replaced[name] = resolved
+        return replaced
+
+    def _find_preset(self, choice: bool | str, env: str, draft: AgentConfig) -> tuple[str, dict[str, Any]]:
+        atari = is_atari(env) and draft.atari_preprocessing
+        env_id = getattr(getattr(self.objects.get("env"), "spec", None), "id", env)
+        name, settings = find_preset(self._agent_type.name, choice, "atari" if atari else env_id)
+        return name, (ATARI_SETTINGS if atari else {}) | settings
+
+    def _network_settings(self, source: SavedRun) -> dict[str, Any]:
+        assert source.checkpoint
+        theirs = source.checkpoint.state["config"]
+        return {name: theirs[name] for name in self._agent_type.config_type.fixed_by("network") if name in theirs}
+
+    def _require_heeded(self, given: dict[str, Any]) -> None:
+        self.config.require_heeded(given)
+        for name in self.objects:
+            replaced = {name.replace("opt_conf", "lr")} | (_NOISE_SETTINGS if name == "action_noise" else set())
+            for setting in sorted(replaced & set(given)):
+                raise UsageError(f"{setting} would be ignored, since {name} is given too")
+
     def _saved_imports(self) -> list[str]:
         imports = self._saved.config.settings.get("imports", []) if self._saved else []
         return [str(module) for module in imports] if isinstance(imports, list) else [str(imports)]
@@ -182,14 +212,14 @@ class Setup:
                     f"{origin} comes from a run that was given its own {name} in Python; pass {name}= again"
                 )
 
-    def _settle_evaluation(self, note: Callable[[str], None]) -> None:
+    def _settle_evaluation(self) -> None:
         if is_instance(self.objects.get("eval_env")) and self.objects["eval_env"] is self.objects.get("env"):
             raise UsageError("eval_env is the training environment itself; periodic evaluation needs another")
         if self.single_env and self.config.eval_freq:
             if "eval_freq" in self.chosen:
                 raise UsageError(f"periodic evaluation needs a second environment here: pass {label('eval_env')}")
             self.settle(eval_freq=0)
-            note("Periodic evaluation is off, since it would need a second environment: pass eval_env to turn it on.")
+            self._note("Periodic evaluation is off, since it needs a second environment: pass eval_env to turn it on.")
 
 
 def import_refusal(run: Path, modules: list[str]) -> UsageError:

@@ -1,9 +1,11 @@
-"""Holds Ctrl-C and SIGTERM back until the run can stop cleanly."""
+"""Holds Ctrl-C, SIGTERM and SIGHUP back until the run can stop cleanly."""
 
 import signal
 import threading
 from collections.abc import Callable
 from typing import Any, Self
+
+STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 class DeferredSignals:
@@ -12,12 +14,13 @@ class DeferredSignals:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self.received: int | None = None
+        self.insisted = False
         self._handlers: dict[int, Any] = {}
 
     def __enter__(self) -> Self:
-        self.received, self._handlers = None, {}
+        self.received, self.insisted, self._handlers = None, False, {}
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in STOP_SIGNALS:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
                     self._handlers[number] = signal.signal(number, self._handle)
         return self
@@ -28,9 +31,13 @@ class DeferredSignals:
             signal.raise_signal(self.received)
 
     def _handle(self, number: int, frame: object) -> None:
-        self.received = number
-        self._give_back()
-        self._say("Stopping at the end of this round; a second Ctrl-C stops at once.")
+        if self.received is None:
+            self.received = number
+            self._say("Stopping at the end of this round; a second Ctrl-C stops at once.")
+        elif number in (signal.SIGINT, signal.SIGTERM):  # A closing terminal hangs up twice.
+            self.insisted = True
+            self._give_back()
+            signal.raise_signal(number)
 
     def _give_back(self) -> None:
         for number, handler in self._handlers.items():

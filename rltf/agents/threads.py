@@ -48,8 +48,13 @@ class TrainThread:
         if not self.failed:
             collect()
         start = time.perf_counter()
-        self._done.wait()
+        self.finish()
         self.waited += time.perf_counter() - start
+
+    def finish(self) -> None:
+        """Wait for the train thread's work, if it has any, and raise its error."""
+        if self._work:
+            self._done.wait()
         if self._error:
             raise self._error
 

@@ -95,7 +95,16 @@ class Training(Stateful):
             self._periodic_work()  # What a signal made the last call leave undone.
             while self.step < self.target and not (self.stop_requested or self._signals.received):
                 before = self.step
-                self._round(thread)
+                try:
+                    self._round(thread)
+                except BaseException:
+                    if not self._signals.received or self._signals.insisted or thread.failed or not self._torn:
+                        raise
+                    # A terminal's Ctrl-C also reaches an environment's own processes.
+                    agent.console.note("The signal ended the environment too, so a resume starts new episodes.")
+                    thread.finish()
+                    self.mend()
+                    break
                 bar.update(min(self.step, self.target) - before)
                 self._periodic_work()
         if not self._saved_here:
@@ -108,7 +117,8 @@ class Training(Stateful):
             return thread.failed or (agent.realtime and self._signals.received is not None)
 
         def collect() -> None:
-            agent.collector.collect(agent.round_rows, agent.realtime, callbacks.want("on_steps"), halted)
+            with agent.environments.training.own_random():
+                agent.collector.collect(agent.round_rows, agent.realtime, callbacks.want("on_steps"), halted)
             if thread.busy:
                 agent.look_ahead()
 
@@ -167,6 +177,7 @@ class Training(Stateful):
                 agent.console.note(f"No episode's last info has had the key {key!r} so far.")
         with agent.archive.writing():
             row = agent.monitor.log(self.step, agent.updates, statistics)
+        agent.console.table(row)
         self._call("on_log", row)
 
     def _checkpoint(self) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import random
 import sys
 from collections.abc import Sequence
 
@@ -35,7 +34,6 @@ def run(arguments: Sequence[str]) -> None:
     saved = SavedRun(flags.pop("directory"), best=flags.pop("best"), acting_only=True)
     if "env" in flags or "env_kwargs" in flags:  # These say where to evaluate, in place of what the run says.
         flags |= {"eval_env": "", "eval_env_kwargs": {}}
-    random.seed(seed)
     # Whatever an environment prints must not spoil the JSON.
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout), open_agent(saved, **flags) as agent:
         evaluation = agent.evaluate(episodes, seed=seed, deterministic=deterministic)

@@ -4,6 +4,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from rltf.agents.signals import STOP_SIGNALS
 from rltf.cli import evaluate, train
 from rltf.errors import RunError, UsageError, did_you_mean
 
@@ -11,7 +12,7 @@ COMMANDS = {"train": train, "eval": evaluate}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """0 done, 2 wrong input, 1 a failed run, 130 or 143 after SIGINT or SIGTERM."""
+    """0 done, 2 wrong input, 1 a failed run, 128 plus its number after a signal."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or [""]
     received = [signal.SIGINT]
 
@@ -19,7 +20,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
         received.append(signal.Signals(number))
         raise KeyboardInterrupt
 
-    handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    # A shell starts background jobs with SIGINT ignored, which is overridden here; nohup's SIGHUP is not.
+    heeded = [
+        number for number in STOP_SIGNALS if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN
+    ]
+    handlers = {number: signal.signal(number, interrupt) for number in heeded}
     try:
         if name in COMMANDS:
             COMMANDS[name].run(rest)

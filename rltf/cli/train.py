@@ -1,7 +1,6 @@
 """Train an agent, or continue a run."""
 
 import os
-import random
 import shlex
 import shutil
 import sys
@@ -61,7 +60,6 @@ def _open(agent_type: type[Agent], flags: dict[str, Any]) -> Agent:
 
 def _train(agent: Agent) -> None:
     config, plan, say = agent.config, agent.model.plan, agent.console.say
-    random.seed(agent.streams.seed("python", agent.step))  # for environments that draw from the `random` module
     preset = f"preset {agent.setup.preset}" if agent.setup.preset else "no preset"
     start = f"from step {agent.step:,}" if agent.step else f"with {preset}"
     say(f"Training {agent.name} on {agent.env_name} {start}, seed {config.seed}, to step {config.max_steps:,}")
@@ -80,6 +78,8 @@ def _train(agent: Agent) -> None:
         )
         raise
     except Exception as error:
+        if isinstance(error, UsageError) and agent.archive.discard():
+            raise
         error.add_note(
             f"The newest checkpoint is at step {agent.archive.saved_step:,}. Continue from it with:\n  {resume}"
         )

@@ -26,6 +26,10 @@ class ActionSpec(ABC):
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         """New actions that the environment's space contains."""
 
+    def as_executed(self, actions: np.ndarray) -> np.ndarray:
+        """The actions that these come to in the environment, which are the ones to store."""
+        return actions
+
     @abstractmethod
     def from_env(self, actions: Any, count: int) -> np.ndarray:
         """A user's `count` actions, in the policy's units."""
@@ -59,6 +63,9 @@ class BoundedActions(ActionSpec):
         scaled = np.minimum(np.maximum(actions * self._radius + self._centre, self._low), self._high)
         return (np.rint(scaled) if self._whole else scaled).astype(self.space.dtype).reshape(-1, *self.space.shape)
 
+    def as_executed(self, actions: np.ndarray) -> np.ndarray:
+        return self.from_env(self.to_env(actions), len(actions)) if self._whole else actions
+
     def from_env(self, actions: Any, count: int) -> np.ndarray:
         if np.size(actions) != count * self.size:
             raise UsageError(
@@ -68,7 +75,8 @@ class BoundedActions(ActionSpec):
         return (offset / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
 
     def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
-        return rng.uniform(-1, 1, (batch_size(stacks), self.size)).astype(np.float32)
+        reach = 1 + 0.5 / np.maximum(self._radius, 0.5) if self._whole else 1  # gives the end values their full share
+        return rng.uniform(-reach, reach, (batch_size(stacks), self.size)).astype(np.float32)
 
 
 class DiscreteActions(ActionSpec):

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium
 from gymnasium.wrappers import AtariPreprocessing
 
+from rltf.errors import UsageError
 from rltf.state import State
 
 # The rest of that preprocessing, which the buffer does.
@@ -26,11 +27,17 @@ def is_atari(env_id: str) -> bool:
     return spec is not None and spec.entry_point == "ale_py.env:AtariEnv"
 
 
+def is_emulated(env: Any) -> bool:
+    return type(getattr(env, "unwrapped", env)).__module__.startswith("ale_py")
+
+
 def make_atari(env_id: str, **keywords: Any) -> gymnasium.Env:
     """Up to 30 no-ops at the start, 4 frames to a step with the last two max-pooled, and 84x84 grey.
 
     Rewards are the true score, and a lost life does not end the episode. Sticky actions are as the id has them.
     """
+    if keywords.get("obs_type", "grayscale") != "grayscale":
+        raise UsageError("Atari preprocessing gives grey pictures; for another obs_type, add --no-atari-preprocessing")
     register_games()
     options = {"disable_env_checker": True, **keywords, "frameskip": 1, "obs_type": "grayscale"}
     env = Emulator(gymnasium.make(env_id, **options))

@@ -1,8 +1,11 @@
 """The one interface through which rltf steps environments."""
 
+import contextlib
+import copy
 import math
+import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,10 +15,11 @@ from gymnasium import spaces
 from rltf.envs.observations import Frames
 from rltf.envs.settings import EnvSettings
 from rltf.errors import RunError, UsageError
-from rltf.state import GENERATORS, State, get_state
+from rltf.state import GENERATORS, State, get_state, is_stateful
 from rltf.streams import Streams
 
 SUCCESS = "is_success"
+_NUMBERS = (int, float, np.number, np.bool_, np.ndarray)
 
 
 @dataclass(frozen=True)
@@ -69,8 +73,9 @@ class Envs(ABC):
         self.frames = self.observations.zeros(count)
         self.steps = 0
         self.finished: list[Episode] = []  # The caller empties it.
-        self._info_keys = (SUCCESS, *settings.info_keys)
+        self._info_keys = settings.info_keys
         self._ended: list[int]
+        self._random: tuple[Any, ...]
         self._forget_episodes()
 
     def observe(self) -> Frames:
@@ -103,7 +108,9 @@ class Envs(ABC):
 
     def finish(self, index: int, info: dict[str, Any]) -> None:
         """End an environment's episode."""
-        metrics = {key: _metric(key, info[key]) for key in self._info_keys if key in info}
+        metrics = {key: _metric(key, info[key]) for key in self._info_keys if info.get(key) is not None}
+        if SUCCESS not in metrics and isinstance(info.get(SUCCESS), _NUMBERS) and np.size(info[SUCCESS]) == 1:
+            metrics = {SUCCESS: _metric(SUCCESS, info[SUCCESS]), **metrics}  # Unasked, so no other value is an error.
         self.finished.append(Episode(self.steps, index, self._returns[index], self.lengths[index], metrics))
         self._drop_episode(index)
 
@@ -111,6 +118,7 @@ class Envs(ABC):
         """Drop the running episodes, and seed the next ones."""
         self._forget_episodes()
         self._seed(range(self.count), streams)
+        self._random = random.Random(streams.seed("random")).getstate()
 
     def state_dict(self) -> State:
         return {
@@ -119,6 +127,7 @@ class Envs(ABC):
             "returns": list(self._returns),
             "lengths": list(self.lengths),
             "ended": list(self._ended),
+            "random": self._random,
             "members": self._snapshot(),
         }
 
@@ -126,7 +135,9 @@ class Envs(ABC):
         """Go back to `state`. Returns the environments that could not be replayed to it."""
         self.steps, self._returns = state["steps"], list(state["returns"])
         self.lengths, self._ended = list(state["lengths"]), list(state["ended"])
-        detours = self._recover(state["members"], replay)
+        with self.own_random():
+            detours = self._recover(state["members"], replay)
+        self._random = state["random"]
         lost = [index for index, detour in detours.items() if detour.restarts]
         self._seed(lost, streams)
         for index in lost:
@@ -147,6 +158,38 @@ class Envs(ABC):
     def note_changes(self) -> None:
         """Called before and after callbacks, so that what they do to an environment can be replayed."""
         return None
+
+    @contextlib.contextmanager
+    def own_random(self) -> Iterator[None]:
+        """Serve Python's `random` module from a stream of these environments. It is too slow to swap for each one."""
+        outer = random.getstate()
+        random.setstate(self._random)
+        try:
+            yield
+        finally:
+            self._random = random.getstate()
+            random.setstate(outer)
+
+    def wrapper_states(self) -> State:
+        """The `state_dict`s of the first environment's wrappers, by class name."""
+        wrappers = filter(is_stateful, layers_of(self.envs[0])[:-1])
+        return {type(wrapper).__name__: copy.deepcopy(wrapper.state_dict()) for wrapper in wrappers}
+
+    def load_wrapper_states(self, states: State) -> None:
+        for layer in (layer for env in self.envs for layer in layers_of(env) if type(layer).__name__ in states):
+            layer.load_state_dict(copy.deepcopy(states[type(layer).__name__]))
+
+    @contextlib.contextmanager
+    def visiting(self, wrapper_states: State) -> Iterator[None]:
+        """Give wrappers of these classes these states for a while, and then put every `state_dict` back."""
+        layers = [layer for env in self.envs for layer in layers_of(env) if is_stateful(layer)]
+        before = [copy.deepcopy(layer.state_dict()) for layer in layers]
+        try:
+            self.load_wrapper_states(wrapper_states)
+            yield
+        finally:
+            for layer, state in zip(layers, before, strict=True):
+                layer.load_state_dict(state)
 
     def fingerprint(self) -> list[State]:
         """The plain attributes of environments that the user made, which change if the user steps or resets them."""

@@ -111,9 +111,9 @@ def make_registered(env_id: str, keywords: dict[str, Any]) -> Any:
     try:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return gymnasium.make(env_id, **{"disable_env_checker": True, **keywords})
-    except gymnasium.error.DependencyNotInstalled as error:
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         extra = next((extra for word, extra in _EXTRAS.items() if word in str(error).lower()), None)
-        raise (_missing_package(env_id, extra) if extra else UsageError(f"{env_id}: {error}")) from None
+        raise (_missing_package(env_id, extra) if extra else UsageError(f"{env_id} cannot be made: {error}")) from None
 
 
 def _missing_package(env_id: str, extra: str) -> UsageError:

@@ -161,9 +161,15 @@ def batch_size(frames: Frames) -> int:
 
 def _leaf(path: tuple[Any, ...], space: spaces.Space, retouch: Retouch | None) -> Leaf:
     name, shape = "obs" + "".join(f"[{key!r}]" for key in path), space.shape or ()
-    if retouch and retouch.applies(space) and (axes := picture_axes(space)):
+    if retouch and (axes := picture_axes(space)) and retouch.applies(space, axes):
         return Leaf(
-            name, path, space, shape, retouch.shape(space), _stored_type(space), functools.partial(retouch, axes=axes)
+            name,
+            path,
+            space,
+            shape,
+            retouch.shape(space, axes),
+            _stored_type(space),
+            functools.partial(retouch, axes=axes),
         )
     return Leaf(name, path, space, shape, shape, _stored_type(space), None)
 

@@ -21,7 +21,7 @@ from rltf.envs.base import Detour, Effect, as_reward, layers_of
 from rltf.envs.box2d import renew_world
 from rltf.envs.observations import Frames, ObservationSpec
 from rltf.envs.spaces import leaf_spaces
-from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, set_state
+from rltf.state import GENERATORS, State, get_state, is_plain, is_stateful, same_state, set_state
 
 LONGEST_REPLAY = 100_000
 _OUTCOME = struct.Struct("d??")
@@ -41,6 +41,34 @@ def global_stream(bits: np.random.MT19937) -> Iterator[None]:
         set_bit_generator(outer)
 
 
+class Attributes:
+    """The attributes that were set through rltf, which are checkpointed if they are plain data."""
+
+    def __init__(self, layers: list[Any]) -> None:
+        self._layers = layers
+        self._names: list[str] = []
+
+    def set(self, name: str, value: Any) -> None:
+        setattr(self._holder(name), name, value)
+        if name not in self._names:
+            self._names.append(name)
+
+    def state_dict(self) -> State:
+        values = {name: getattr(self._holder(name), name) for name in self._names}
+        return {name: value for name, value in values.items() if is_plain(value)}
+
+    def load_state_dict(self, state: State) -> None:
+        for name, value in state.items():
+            if any(hasattr(layer, name) for layer in self._layers) and not name.startswith("__"):
+                self.set(name, value)
+
+    def _holder(self, name: str) -> Any:
+        for layer in reversed(self._layers):
+            if hasattr(layer, name):
+                return layer
+        raise AttributeError(f"{self._layers[0]} has no attribute {name!r}")
+
+
 class ReplayableEnv:
     """Writes its observations into one row of `frames`. It has a private stream behind `np.random`."""
 
@@ -49,7 +77,8 @@ class ReplayableEnv:
         self._env, self._observations, self._frames, self._row = env, observations, frames, row
         self._own_frames = [frame[row : row + 1] for frame in frames.values()]
         self._layers = layers_of(env)
-        self._stateful = [layer for layer in self._layers if is_stateful(layer)]
+        self.attributes = Attributes(self._layers)
+        self._stateful = [*filter(is_stateful, self._layers), self.attributes]
         self._spaces = [leaf for space in (env.observation_space, env.action_space) for _, leaf in leaf_spaces(space)]
         self._scalar_action = isinstance(env.action_space, gymnasium.spaces.Discrete)
         self._global = np.random.Generator(np.random.MT19937(0))
@@ -64,12 +93,6 @@ class ReplayableEnv:
     def time_limit(self) -> int | None:
         return min((layer._max_episode_steps for layer in self._layers if isinstance(layer, TimeLimit)), default=None)
 
-    def set_attr(self, name: str, value: Any) -> None:
-        holders = [layer for layer in reversed(self._layers) if hasattr(layer, name)]
-        if not holders:
-            raise AttributeError(f"{self._env} has no attribute {name!r}")
-        setattr(holders[0], name, value)
-
     def reset(self) -> None:
         seed, self.seed = self.seed, None
         self._start = {"seed": seed, **self._capture()}
@@ -81,7 +104,7 @@ class ReplayableEnv:
         renew_world(self._layers[-1])
         with global_stream(self._bits):
             observation, info = self._env.reset(seed=seed)
-        self._observations.write(observation, info, self._frames, self._row)
+        self._observations.write(observation, info or {}, self._frames, self._row)
         self._checksums.append(self._checksum(b""))
 
     def step(self, action: np.ndarray) -> Effect:
@@ -96,8 +119,8 @@ class ReplayableEnv:
             )
         finally:
             set_bit_generator(outer)
-        effect = Effect(as_reward(reward), bool(terminated), bool(truncated), info)
-        self._observations.write(observation, info, self._frames, self._row, effect.terminated)
+        effect = Effect(as_reward(reward), bool(terminated), bool(truncated), info or {})
+        self._observations.write(observation, effect.info, self._frames, self._row, effect.terminated)
         self._length += 1
         if journalled:
             self._checksums.append(self._checksum(_OUTCOME.pack(*effect[:3])))
@@ -105,7 +128,7 @@ class ReplayableEnv:
 
     def note_changes(self) -> None:
         """Journal the `state_dict`s if they differ from those of an earlier call at the same step."""
-        if not self._stateful or self._length > LONGEST_REPLAY:
+        if self._length > LONGEST_REPLAY:
             return
         states = self._states()
         if self._noted is not None and self._noted[0] == self._length and not same_state(self._noted[1], states):

@@ -30,7 +30,7 @@ class SerialEnvs(Envs):
 
     def set_attr(self, name: str, value: Any) -> None:
         for member in self._members:
-            member.set_attr(name, value)
+            member.attributes.set(name, value)
 
     def note_changes(self) -> None:
         for member in self._members:

@@ -18,7 +18,7 @@ from rltf.envs.settings import EnvSettings
 from rltf.envs.vector import VectorEnvs
 from rltf.errors import UsageError
 from rltf.settings import label
-from rltf.streams import Streams
+from rltf.streams import Streams, seeded_random
 
 
 def is_instance(env: Any) -> bool:
@@ -80,7 +80,8 @@ class EnvSource:
     def _build(self, maker: Any, keywords: dict[str, Any], streams: Streams, index: int) -> Any:
         if is_instance(maker):
             return maker
-        with global_stream(np.random.MT19937(streams.seed("construction", index))):
+        seed = streams.seed("construction", index)
+        with global_stream(np.random.MT19937(seed)), seeded_random(seed):
             if self._preprocesses(maker):
                 return _call(make_atari, maker, name=maker, keywords=keywords)
             if isinstance(maker, str):
@@ -102,6 +103,8 @@ class EnvSource:
                 env = TimeLimit(env, self._settings.max_episode_steps)
         for wrapper in wrappers:
             env = _call(wrapper, env, name="a wrapper")
+            if not isinstance(env, gymnasium.Env):
+                raise UsageError(f"a wrapper returned {env!r}, which is not a Gymnasium environment")
         return env
 
 
@@ -112,7 +115,7 @@ def _call(function: Callable[..., Any], *arguments: Any, name: str, keywords: di
     except TypeError as error:
         if not any(
             words in str(error)
-            for words in ("unexpected keyword argument", "required positional argument", "required keyword-only")
+            for words in ("unexpected keyword argument", "positional argument", "required keyword-only")
         ):
             raise
         raise UsageError(f"wrong arguments for {name}: {str(error).partition(' was raised from')[0]}") from None

@@ -1,5 +1,6 @@
 """A user's Gymnasium vector environment, in any of the three autoreset modes."""
 
+import contextlib
 import copy
 from collections.abc import Sequence
 from typing import Any
@@ -35,7 +36,8 @@ class VectorEnvs(Envs):
 
     def close(self) -> None:
         if self.owned:
-            self.env.close()
+            with contextlib.suppress(OSError, EOFError):  # Its workers may have died of a Ctrl-C.
+                self.env.close()
 
     def _seed(self, indices: Sequence[int], streams: Streams) -> None:
         if indices:

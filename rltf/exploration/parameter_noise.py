@@ -17,13 +17,13 @@ class ParameterNoise(Stateful):
         target: the root-mean-square distance between plain and perturbed actions to aim for.
     """
 
-    saved = ("spread", "distance", "draws", "adaptations", "rng")
+    saved = ("spread", "draws", "adaptations", "rng")
 
     def __init__(
         self, perturbable: np.ndarray, n_envs: int, spread: float, target: float, rng: np.random.Generator
     ) -> None:
         self._perturbable, self._target, self.rng = perturbable, target, rng
-        self.spread, self.distance, self.adaptations = spread, 0.0, 0
+        self.spread, self.adaptations = spread, 0
         self.draws = np.stack([self.draw() for _ in range(n_envs)])
 
     def draw(self) -> np.ndarray:
@@ -35,8 +35,9 @@ class ParameterNoise(Stateful):
     def perturb(self, parameters: np.ndarray, draw: np.ndarray) -> np.ndarray:
         return parameters + np.float32(self.spread) * draw
 
-    def adapt(self, actions: np.ndarray, perturbed_actions: np.ndarray) -> None:
-        """Move the spread towards the target distance (eq. 1, with the distance of appendix C.2)."""
-        self.distance = float(np.sqrt(np.mean(np.square(actions - perturbed_actions))))
-        self.spread *= ADAPTATION if self.distance <= self._target else 1 / ADAPTATION
+    def adapt(self, actions: np.ndarray, perturbed_actions: np.ndarray) -> float:
+        """Move the spread towards the target distance (eq. 1), and return the distance (appendix C.2)."""
+        distance = float(np.sqrt(np.mean(np.square(actions - perturbed_actions))))
+        self.spread *= ADAPTATION if distance <= self._target else 1 / ADAPTATION
         self.adaptations += 1
+        return distance

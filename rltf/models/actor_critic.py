@@ -40,6 +40,8 @@ class ActorCriticSettings(ModelSettings):
 
     @model_validator(mode="after")
     def _action_enters_a_hidden_layer(self) -> ActorCriticSettings:
+        if not (self.critic_hidden or self.hidden):
+            raise ValueError(f"the critic needs a hidden layer to take the action: give {label('critic_hidden')}")
         if self.critic_action_layer >= len(self.critic_hidden or self.hidden):
             raise ValueError(
                 f"{label('critic_action_layer')} is {self.critic_action_layer}, but the critic has no such hidden layer"

@@ -1,10 +1,9 @@
 """From stacks of frames to a network's inputs. Acting, training and `predict` all go through here."""
 
-import math
-
 import numpy as np
 
 from rltf.envs.observations import MASK, Frames, Leaf, ObservationSpec
+from rltf.envs.pictures import Axes, channel_last_shape
 from rltf.models.normalizers import RunningMoments
 from rltf.models.settings import ModelSettings
 from rltf.networks.inputs import ImageShape, Inputs, InputShape
@@ -63,7 +62,7 @@ class Encoder:
             return Inputs(vector, (), mask)
         images = []
         for (leaf, axes), image in zip(self._images, self.shape.images, strict=True):
-            height, width, *channels = (axis + 2 for axis in axes if axis is not None)
+            height, width, *channels = (axis + 2 for axis in axes)
             images.append(
                 ops.reshape(ops.transpose(stacks[leaf.name], (0, height, width, 1, *channels)), (-1, *image.shape))
             )
@@ -89,9 +88,9 @@ class Encoder:
         if self.moments.count:
             self.affine = np.array([self.moments.mean, 1 / self.moments.std], np.float32)[:, None]
 
-    def _image_shape(self, leaf: Leaf, axes: tuple[int, int, int | None]) -> ImageShape:
-        height, width = leaf.shape[axes[0]], leaf.shape[axes[1]]
-        return ImageShape((height, width, leaf.size // math.prod((height, width)) * self._history), _pixel_scale(leaf))
+    def _image_shape(self, leaf: Leaf, axes: Axes) -> ImageShape:
+        height, width, channels = channel_last_shape(leaf.shape, axes)
+        return ImageShape((height, width, channels * self._history), _pixel_scale(leaf))
 
 
 def _pixel_scale(leaf: Leaf) -> float:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -98,12 +100,12 @@ class Model(ABC):
     def optimizer(self, name: str, weights: Weights, lr: float | str, keyword: str = "") -> Descent:
         """The optimizer for `weights`: the user's `keyword`, by default `<name>_opt_conf`, or else the settings'."""
         keyword = keyword or f"{name}_opt_conf"
-        conf = self._opt_confs.get(keyword) or OptimizerConf(
-            self.settings.optimizer,
-            as_schedule(lr, self.settings.schedule_steps),
-            clip_norm=self.settings.clip_norm,
-            clip_global_norm=self.settings.clip_global_norm,
+        settings = self.settings
+        conf = copy.copy(self._opt_confs.get(keyword)) or OptimizerConf(
+            settings.optimizer, as_schedule(lr, settings.schedule_steps)
         )
+        conf.clip_norm = conf.clip_norm or settings.clip_norm
+        conf.clip_global_norm = conf.clip_global_norm or settings.clip_global_norm
         rate = self.scheduled(keyword.removesuffix("opt_conf") + "lr", conf.lr_schedule)
         return Descent(name, conf, weights.variable, weights.layout, rate)
 
@@ -125,7 +127,11 @@ class Model(ABC):
         """From inside an update, standard normal noise. It depends only on the seed, `stream` and the update count."""
         key = tf.constant([self.architecture.streams.seed(stream)], tf.uint64)
         counter = tf.cast(tf.stack([tf.zeros_like(self.updates), self.updates]), tf.uint64)  # low word, high word
-        return tf.raw_ops.StatelessRandomNormalV2(shape=shape, key=key, counter=counter, alg=_PHILOX)
+        # Box and Muller's transform, written out because XLA's own turns the same bits into other numbers.
+        radius, angle = tf.unstack(
+            tf.raw_ops.StatelessRandomUniformV2(shape=[2, *shape], key=key, counter=counter, alg=_PHILOX)
+        )
+        return tf.sqrt(-2 * tf.math.log(1 - radius)) * tf.cos(2 * math.pi * angle)
 
     def report(self, name: str, values: tf.Tensor) -> None:
         """From inside an update, log the mean of `values`."""

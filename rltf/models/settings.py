@@ -18,7 +18,13 @@ class ModelSettings(Settings):
     normalize_observations: bool = setting(
         True, "standardise Boxes, but not images, by running statistics", fixed="network"
     )
-    observation_range: float = setting(5.0, "normalised observations are clipped to this", gt=0, fixed="network")
+    observation_range: float = setting(
+        5.0,
+        "normalised observations are clipped to this",
+        gt=0,
+        needs={"normalize_observations": [True]},
+        fixed="network",
+    )
     optimizer: Literal["adam", "rmsprop"] = setting("adam", "update rule", fixed="run")
     clip_norm: float = setting(0.0, "largest norm of each tensor's gradient; 0 for no limit", ge=0)
     clip_global_norm: float = setting(0.0, "largest norm of each network's gradient; 0 for no limit", ge=0)

@@ -1,9 +1,10 @@
 """What the user sees: notes, tables and a progress bar."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TextIO
 
 from tabulate import tabulate
 from tqdm import tqdm
@@ -26,18 +27,16 @@ class Console:
         """Say something that the user should know, once."""
         if text not in self.notes:
             self.notes.append(text)
-            if self._verbose:
-                tqdm.write(text, file=sys.stderr)
+            self._write(text, sys.stderr)
 
     def interject(self, text: str) -> None:
         """For a signal handler, which may have interrupted a buffered write."""
         if self._verbose:
-            os.write(2, f"\n{text}\n".encode())
+            with contextlib.suppress(OSError):
+                os.write(2, f"\n{text}\n".encode())
 
     def say(self, text: str) -> None:
-        if self._verbose:
-            tqdm.write(text, file=sys.stdout)
-            sys.stdout.flush()
+        self._write(text, sys.stdout)
 
     def table(self, row: Mapping[str, float]) -> None:
         """Two statistics to a line, which fits 80 columns."""
@@ -60,3 +59,11 @@ class Console:
             dynamic_ncols=True,
             disable=None if shown else True,
         )
+
+    def _write(self, text: str, stream: TextIO) -> None:
+        try:
+            if self._verbose:
+                tqdm.write(text, file=stream)
+                stream.flush()
+        except OSError:  # The reader has gone, which is no reason to lose the run. Python flushes again at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -5,6 +5,7 @@ import csv
 import io
 import itertools
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
@@ -45,7 +46,10 @@ class CsvLog(Stateful):
     def rewind(self, source: Path, in_place: bool) -> int:
         """Take a file's rows up to this log's position, dropping later and torn ones. Returns how many it lacked."""
         expected = self.count
-        rows = itertools.islice(_read(source), expected) if source.exists() else iter(())
+        readable = source.exists() and all(self.columns[0] in row for row in itertools.islice(_read(source), 1))
+        if in_place and source.exists() and not readable:  # Some other program has saved it in a dialect of its own.
+            source.rename(source.with_name(f"{source.name}.{int(time.time())}.bak"))
+        rows = itertools.islice(_read(source), expected) if readable else iter(())
         self._move(rows, source if in_place else None)
         return expected - self.count
 
@@ -81,5 +85,5 @@ class CsvLog(Stateful):
 
 
 def _read(path: Path) -> Iterator[dict[str, str]]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
         yield from csv.DictReader(file)

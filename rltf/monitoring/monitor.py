@@ -1,4 +1,4 @@
-"""Gathers a run's statistics into rows, for its three logs and the console."""
+"""Gathers a run's statistics into rows, for its three logs."""
 
 import time
 from collections.abc import Mapping
@@ -7,7 +7,6 @@ import psutil
 
 from rltf.envs.base import Episode
 from rltf.errors import UsageError
-from rltf.monitoring.console import Console
 from rltf.monitoring.csv_log import CsvLog
 from rltf.monitoring.statistics import Statistics, info_column
 from rltf.state import Stateful
@@ -17,10 +16,10 @@ MACHINE_COLUMNS = ("time", "steps_per_s", "env_thread_wait", "train_thread_wait"
 
 
 class Monitor(Stateful):
-    saved = ("statistics", "progress", "episodes", "evaluations", "seconds", "interval")
+    saved = ("statistics", "users", "progress", "episodes", "evaluations", "seconds", "interval")
 
-    def __init__(self, console: Console) -> None:
-        self.statistics, self._console = Statistics(), console
+    def __init__(self) -> None:
+        self.statistics, self.users = Statistics(), Statistics()
         self.progress = CsvLog(
             ["step", "time", "updates", "episodes", "return_mean", "length_mean", "best_return_mean"]
         )
@@ -44,14 +43,12 @@ class Monitor(Stateful):
         self.interval[3] += train_worked
 
     def add(self, name: str, value: float) -> None:
-        """A user's own statistic."""
+        """A user's own statistic. If rltf has one of that name, its column is user_NAME."""
         if not isinstance(name, str) or not (name[:1].isalnum() or name[:1] == "_") or not name.isprintable():
             raise UsageError(
                 f"a statistic's name must start with a letter or digit, or a spreadsheet may run it: {name!r}"
             )
-        if name in ("step", "updates", "episodes", "return_mean", "length_mean", "best_return_mean", *MACHINE_COLUMNS):
-            raise UsageError(f"{name!r} is one of rltf's own columns; log under another name")
-        self.statistics.add(name, float(value))
+        self.users.add(name, float(value))
 
     def add_episodes(self, episodes: list[Episode]) -> None:
         self.statistics.add_episodes(episodes)
@@ -81,6 +78,6 @@ class Monitor(Stateful):
             "train_thread_wait": round(1 - train_worked / elapsed, 3),
             "memory_mb": round(psutil.Process().memory_info().rss / 1e6),
         }
+        row |= {f"user_{name}" if name in row else name: value for name, value in self.users.take_means().items()}
         self.progress.append([row])
-        self._console.table(row)
         return row

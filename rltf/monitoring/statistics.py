@@ -65,6 +65,10 @@ class Statistics:
             row |= {"return_mean": self.return_mean, "length_mean": fmean(lengths)}
             # A mean of fewer episodes would be a lucky start, so until there are enough it is the mean so far.
             row |= {"best_return_mean": self.return_mean if self._best is None else self._best, **info_means(infos)}
+        return row | self.take_means()
+
+    def take_means(self) -> dict[str, float]:
+        row: dict[str, float] = {}
         for name, (count, total, *squares) in sorted(self._sums.items()):
             if count and squares:
                 mean = total / count

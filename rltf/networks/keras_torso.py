@@ -1,8 +1,5 @@
 """A user's Keras model in the place of the built-in torso."""
 
-import contextlib
-import random
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,10 +9,11 @@ from rltf.errors import UsageError
 from rltf.networks.inputs import Inputs, InputShape
 from rltf.networks.layers import Layout, Params, Role, constant
 from rltf.networks.ops import Array, Ops
+from rltf.streams import seeded_random
 
 
 class KerasTorso:
-    """Calls the model with rltf's own copy of its trainable weights, so the model itself is never changed.
+    """Calls the model with rltf's own copy of its weights, so the model itself is never changed.
 
     The model takes float32 inputs: each image, scaled, then the vector; a list if there are several. It is called
     with `training=False`, so dropout is off and batch normalisation keeps its statistics.
@@ -24,7 +22,7 @@ class KerasTorso:
     def __init__(self, layout: Layout, name: str, inputs: InputShape, network: Any, seed: int) -> None:
         """`network` is a Keras model, or a function that makes one, which is then initialised from `seed`."""
         shapes = [image.shape for image in inputs.images] + ([(inputs.vector,)] if inputs.vector else [])
-        with _seeded(seed):
+        with seeded_random(seed):  # Keras draws its initialisers' seeds from there.
             model = network if isinstance(network, tf.keras.layers.Layer) or not callable(network) else network()
             if not isinstance(model, tf.keras.layers.Layer):
                 raise UsageError(f"network must be a Keras model or a function that makes one, not {model!r}")
@@ -32,12 +30,22 @@ class KerasTorso:
                 example = model(_one_or_list([tf.zeros((1, *shape)) for shape in shapes]), training=False)
             except ValueError as error:
                 raise UsageError(f"the network does not take inputs of the shapes {shapes}: {error}") from None
+        if not hasattr(example, "shape"):
+            raise UsageError("the network must have one output")
+        if model.losses or any(variable.constraint for variable in model.trainable_variables):
+            raise UsageError("the network has regularizers or constraints, which rltf would not apply; remove them")
         self._model, self._inputs, self.features = model, inputs, int(np.prod(example.shape))
         self._names = [
             layout.add(f"{name}keras{index}", tuple(variable.shape), role, constant(variable.numpy()))
             for index, (variable, role) in enumerate(zip(model.trainable_variables, _roles(model), strict=True))
         ]
-        self._frozen = [variable.numpy() for variable in model.non_trainable_variables]
+        # Frozen weights join the layout so that checkpoints hold them. The others are dropout's seeds and the like.
+        self._frozen = [
+            layout.add(f"{name}frozen{index}", tuple(variable.shape), "frozen", constant(variable.numpy()))
+            if variable.dtype == "float32"
+            else variable.numpy()
+            for index, variable in enumerate(model.non_trainable_variables)
+        ]
         layout.needs_tensorflow = True
 
     def __call__(self, ops: Ops, params: Params, obs: Inputs) -> Array:
@@ -46,19 +54,9 @@ class KerasTorso:
         ]
         parts += [] if obs.vector is None else [obs.vector]
         trainable = [params[name] for name in self._names]
-        features, _ = self._model.stateless_call(trainable, self._frozen, _one_or_list(parts), training=False)
+        frozen = [tf.stop_gradient(params[part]) if isinstance(part, str) else part for part in self._frozen]
+        features, _ = self._model.stateless_call(trainable, frozen, _one_or_list(parts), training=False)
         return ops.reshape(features, (-1, self.features))
-
-
-@contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Keras draws the seeds of its initialisers from Python's own generator."""
-    outer = random.getstate()
-    random.seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(outer)
 
 
 def _roles(model: Any) -> list[Role]:

@@ -11,7 +11,7 @@ import numpy as np
 from rltf.networks.ops import Activation, Array, Ops, TensorOps
 
 Params = Mapping[str, Array]
-Role = Literal["kernel", "bias", "norm", "head_kernel", "head_bias"]
+Role = Literal["kernel", "bias", "norm", "head_kernel", "head_bias", "frozen"]
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 
 
@@ -123,14 +123,22 @@ class Conv:
     """A convolution without padding. `shape` is (height, width, channels) of its input, and `out` of its output."""
 
     def __init__(
-        self, layout: Layout, name: str, shape: tuple[int, ...], filters: int, size: int, stride: int, layer_norm: bool
+        self,
+        layout: Layout,
+        name: str,
+        shape: tuple[int, ...],
+        filters: int,
+        size: int,
+        stride: int,
+        activation: Activation,
+        layer_norm: bool,
     ) -> None:
         height, width = ((side - size) // stride + 1 for side in shape[:2])
         self.out, self._stride = (height, width, filters), stride
         initializer = uniform((size * size * shape[2]) ** -0.5)
         self._kernel = layout.add(f"{name}/kernel", (size, size, shape[2], filters), "kernel", initializer)
         self._bias = layout.add(f"{name}/bias", (filters,), "bias", initializer)
-        self._finish = Finish(layout, name, filters, "relu", layer_norm)
+        self._finish = Finish(layout, name, filters, activation, layer_norm)
         layout.needs_tensorflow = True
 
     def __call__(self, ops: TensorOps, params: Params, x: Array, scale: float = 1.0) -> Array:

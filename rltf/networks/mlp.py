@@ -24,7 +24,7 @@ class Architecture:
 
     def torso(self, layout: Layout, name: str) -> Torso | KerasTorso:
         if self.network is None:
-            return Torso(layout, name, self.inputs, self.layer_norm)
+            return Torso(layout, name, self.inputs, self.activation, self.layer_norm)
         return KerasTorso(layout, name, self.inputs, self.network, self.streams.seed("keras", layout.size))
 
 

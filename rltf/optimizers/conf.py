@@ -19,8 +19,8 @@ class OptimizerConf:
     Args:
         opt_type: "adam", "rmsprop", or a subclass of `Optimizer`.
         lr_schedule: a number, or a `Schedule` over environment steps.
-        clip_norm: the largest norm of each tensor's gradient; 0 for no limit.
-        clip_global_norm: the largest norm of the network's whole gradient; 0 for no limit.
+        clip_norm: the largest norm of each tensor's gradient; 0 for the agent's own setting.
+        clip_global_norm: the largest norm of the network's whole gradient; 0 for the agent's own setting.
         options: for the rule, such as `epsilon`.
     """
 

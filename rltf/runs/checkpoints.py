@@ -145,8 +145,8 @@ def _read(folder: Path) -> Checkpoint:
         raise Damaged(f"it does not follow the format ({error})") from None
 
 
-def _segments_of(folder: Path) -> list[Segment]:
+def _segments_of(folder: Path) -> list[str]:
     try:
-        return list(json.loads((folder / STATE).read_bytes())["buffer"]["segments"])
+        return [segment["sha256"] for segment in json.loads((folder / STATE).read_bytes())["buffer"]["segments"]]
     except (OSError, ValueError, LookupError, TypeError):
         return []  # Damaged, so it needs none.

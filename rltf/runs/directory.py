@@ -5,6 +5,7 @@ import itertools
 import json
 import platform
 import re
+import shutil
 import sys
 from collections.abc import Iterator
 from datetime import datetime
@@ -23,8 +24,11 @@ _RUN_FILES = (CONFIG, META, CHECKPOINTS, "progress.csv", "episodes.csv", "eval.c
 
 class RunDirectory:
     def __init__(self, path: str | Path) -> None:
+        if path == "":
+            raise UsageError("the run's directory is given as empty text")
         self.given = Path(path).expanduser()  # for messages
         self.path = self.given.resolve()  # stays right if the working directory changes
+        self._made: list[Path] = []
         self.checkpoints = Checkpoints(self.path / CHECKPOINTS)
         self._lock = filelock.FileLock(self.path / ".lock", timeout=0, thread_local=False)
 
@@ -35,7 +39,7 @@ class RunDirectory:
         for attempt in itertools.count(1):
             directory = cls(Path("trained_models", agent, name if attempt == 1 else f"{name}_{attempt}"))
             with directory._usable(), contextlib.suppress(FileExistsError):
-                directory.path.mkdir(parents=True)
+                directory._make(exist_ok=False)
                 break
         return directory
 
@@ -60,7 +64,7 @@ class RunDirectory:
 
     def lock(self) -> None:
         with self._usable():
-            self.path.mkdir(parents=True, exist_ok=True)
+            self._make(exist_ok=True)
             try:
                 self._lock.acquire()
             except filelock.Timeout:
@@ -92,6 +96,20 @@ class RunDirectory:
         }
         with replacing(self.path / META) as file:
             file.write(json.dumps(meta, indent=2).encode())
+
+    def remove_run(self) -> None:
+        """Remove the run's own files, and then the folders that were made for it, if nothing else is in them."""
+        shutil.rmtree(self.path / CHECKPOINTS, ignore_errors=True)
+        for name in (*_RUN_FILES, ".lock"):
+            (self.path / name).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            for folder in self._made:
+                folder.rmdir()
+
+    def _make(self, exist_ok: bool) -> None:
+        missing = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        self.path.mkdir(parents=True, exist_ok=exist_ok)
+        self._made += missing
 
     @contextlib.contextmanager
     def _usable(self) -> Iterator[None]:

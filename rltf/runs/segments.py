@@ -69,8 +69,8 @@ class Segments:
         for segment in segments:
             store.import_rows(segment["start"], unpack_arrays(self._read(segment)))
 
-    def keep_only(self, segments: Iterable[Segment]) -> None:
-        kept = {f"{segment['sha256']}.npz" for segment in segments}
+    def keep_only(self, hashes: Iterable[str]) -> None:
+        kept = {f"{sha256}.npz" for sha256 in hashes}
         for path in self._folder.glob("*.npz"):
             if path.name not in kept:
                 path.unlink()

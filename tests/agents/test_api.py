@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 import rltf
 from rltf import UsageError
@@ -135,6 +135,35 @@ def test_a_users_object_takes_effect_and_must_be_passed_again(name, make_object)
     with pytest.raises(UsageError, match=f"{name}|env"):
         AgentDDPG(config="run/config.toml")
     assert_same_run(reload(AgentDDPG, "run", **{name: make_object()}).train(), agent.train())
+
+
+def test_a_keras_networks_frozen_weights_stay_frozen_and_are_saved():
+    def network():
+        layers = tf.keras.layers
+        return tf.keras.Sequential(
+            [tf.keras.Input((2,)), layers.Dense(4, trainable=False), layers.Dropout(0.5), layers.Dense(3)]
+        )
+
+    first = network()
+    agent = make(AgentDDPG, network=first).train(140)
+    agent.save("run")
+    assert (agent.model.actor.state_dict()["frozen0"] == first.get_weights()[0]).all()
+    assert reload(AgentDDPG, "run", network=network()).value(np.ones(2)) == agent.value(np.ones(2))
+
+
+def test_a_keras_regularizer_is_refused_and_not_ignored():
+    with pytest.raises(UsageError, match="regularizers"):
+        make(AgentDDPG, network=tf.keras.layers.Dense(3, kernel_regularizer="l2"))
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_episodes_that_the_step_limit_ends_are_really_reset(mode):
+    class Clock(Walk):
+        def reward(self):
+            return self.time
+
+    vector = VectorWrapper(SyncVectorEnv([lambda: Clock(limit=np.inf, wall=np.inf)] * 2, autoreset_mode=mode))
+    assert make(AgentFake, eval_env=vector, eval_step_limit=5).evaluate(6).returns == [15] * 6
 
 
 def test_a_keras_network_on_pictures_is_seeded_and_trained():

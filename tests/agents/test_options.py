@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from rltf import UsageError
 from rltf.agents import AgentDDPG, AgentDQN, AgentSAC, AgentTD3
+from rltf.optimizers import OptimizerConf
 from rltf.state import same_state
 from tests.support import Walk, assert_same_run, make, record, reload, walk_for
 
@@ -120,12 +121,39 @@ def test_the_reference_batch_stays_fixed():
 def test_parameter_noise_settles_at_the_distance_asked_for(spread, distance):
     settings = {"param_noise_spread": spread, "param_noise_distance": distance, "engine": "xla", "train_freq": 0.1}
     agent = make(AgentDDPG, param_noise=True, layer_norm=True, actor_lr=0, max_steps=4000, log_freq=20, **settings)
-    distances = [row["param_noise_distance"] for row in record(agent).rows]
-    assert np.median(distances[-120:]) == pytest.approx(distance, rel=0.2)
+    distances = [row["param_noise_distance"] for row in record(agent).rows[-120:]]
+    assert np.median(distances) == pytest.approx(distance, rel=0.2)
 
 
-def test_the_stored_action_is_the_one_executed():
-    agent = make(AgentDDPG, lambda: Walk(spaces.Box(2, 6, (2,))), noise_sigma=2)
+@pytest.mark.parametrize(
+    ("agent_type", "settings"),
+    [
+        (AgentSAC, {"noise_sigma": 0.3}),
+        (AgentDDPG, {"noise_theta": 0.3}),
+        (AgentDDPG, {"param_noise_distance": 0.3}),
+        (AgentDQN, {"prioritized_alpha": 0.3}),
+        (AgentDQN, {"lr": 0.1, "opt_conf": OptimizerConf()}),
+        (AgentTD3, {"model_type": AgentDDPG.model_type}),
+    ],
+)
+def test_an_option_that_would_be_ignored_is_refused(agent_type, settings):
+    with pytest.raises(UsageError, match=next(iter(settings))):
+        make(agent_type, **settings)
+
+
+def test_clipping_applies_to_a_users_optimizer_too():
+    plain, clipped = (learned(AgentDQN, opt_conf=OptimizerConf("rmsprop"), clip_norm=norm) for norm in (0, 1e-3))
+    assert not same_state(plain, clipped)
+
+
+def test_random_integer_actions_are_uniform():
+    agent = make(AgentDDPG, lambda: Walk(spaces.Box(0, 2, (10,), np.int64)), start_train=300)
+    assert np.bincount(record(agent).column("action").ravel()) == pytest.approx([1000] * 3, rel=0.1)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_the_stored_action_is_the_one_executed(dtype):
+    agent = make(AgentDDPG, lambda: Walk(spaces.Box(2, 6, (2,), dtype)), noise_sigma=2)
     executed = record(agent).column("action")
     assert agent.memory.actions_of(0, 300) * 2 + 4 == pytest.approx(executed) and {2, 6} < set(executed.ravel())
 

@@ -106,6 +106,39 @@ def test_a_curriculum_that_changes_rewards_inside_episodes_resumes_exactly():
     assert_same_run(resumed, unbroken)
 
 
+def test_attributes_set_through_rltf_need_no_state_dict():
+    class Plain(Walk):
+        level = 0
+
+        def reward(self):
+            return super().reward() - self.level
+
+    resumed, unbroken = resumed_beside_unbroken(lambda: Plain(limit=50, wall=np.inf), lambda: [Curriculum()])
+    assert resumed.console.notes == []
+    assert_same_run(resumed, unbroken)
+
+
+def test_evaluation_takes_the_training_wrappers_state_and_keeps_none_of_its_own():
+    class Constant(Levelled):
+        def reward(self):
+            self.level += 1
+            return self.level
+
+    agent = make(AgentFake, lambda: Counting(Constant(limit=1)), model_dir="run", eval_freq=100).train(100)
+    loaded = [reload(AgentFake, "run", lambda: Counting(Constant(limit=1)), best=best) for best in (False, True)]
+    assert [each.evaluate(2).returns for each in (agent, agent, *loaded)] == [[1 + 1.01, 2 + 1.02]] * 4
+
+
+def test_pythons_random_module_is_seeded_and_not_shared_with_evaluation_or_the_caller():
+    class Unseeded(Walk):
+        def reward(self):
+            return random.random()
+
+    before = random.getstate()
+    assert_same_run(make(AgentDDPG, Unseeded, eval_freq=40).train(), make(AgentDDPG, Unseeded).train())
+    assert random.getstate() == before
+
+
 def test_an_episode_too_long_to_replay_resumes_through_a_whole_state_dict(monkeypatch):
     class Whole(Walk):
         def state_dict(self):

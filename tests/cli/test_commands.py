@@ -1,4 +1,5 @@
 import json
+import os
 import shlex
 import signal
 import time
@@ -78,6 +79,10 @@ def test_eval_prints_json_and_takes_its_flags(capsys):
         ("train ddpg --env Pendulum-v1 --load-model nowhere", "no such directory"),
         ("train ddpg --env Pendulum-v1 --wrapper gymnasium.wrappers:ClipActoin", "Did you mean ClipAction"),
         ("train ddpg --env Pendulum-v1 --eval-env CartPole-v1", "evaluation environment"),
+        ("train ddpg --env Pendulum-v1 --actor-lr linear:1e-3 --schedule-steps 50", "fallen to zero"),
+        ("train ddpg --env Pendulum-v1 --model-dir=", "empty"),
+        ("train ddpg --env Pendulum-v1 --wrapper builtins:callable", "not a Gymnasium environment"),
+        ("train ddpg --env GymV26Environment-v0", "cannot be made"),
         ("train ddpg --restore nowhere", "no such directory"),
         ("eval nowhere", "no such directory"),
         ("eval . --episodes 0", "--episodes"),
@@ -95,9 +100,9 @@ def test_a_run_is_restored_only_as_its_own_agent(capsys):
     assert main(["train", "td3", "--restore", "run"]) == 2 and "of the agent ddpg" in capsys.readouterr().err
 
 
-def started(*flags):
+def started(*flags, **options):
     process = start_python(
-        "-m", "rltf", "train", "ddpg", *flags, "--model-dir", "run", "--save-freq", 0, "--verbose", 1
+        "-m", "rltf", "train", "ddpg", *flags, "--model-dir", "run", "--save-freq", 0, "--verbose", 1, **options
     )
     while process.poll() is None and not (
         Path("run/progress.csv").exists() and Path("run/progress.csv").read_text().count("\n") > 1
@@ -106,7 +111,7 @@ def started(*flags):
     return process
 
 
-@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129)])
 def test_a_signal_brings_a_checkpoint_and_the_command_to_continue(number, status):
     process = started(*WALK, "--log-freq", 1000)
     process.send_signal(number)
@@ -114,6 +119,31 @@ def test_a_signal_brings_a_checkpoint_and_the_command_to_continue(number, status
     step = int(newest_checkpoint("run").name.rpartition("_")[2])
     assert process.returncode == status and "Traceback" not in errors and step >= 1000
     assert main([*printed_commands(errors)[0], "--max-steps", str(step + 20)]) == 0
+
+
+def test_a_ctrl_c_that_also_ends_an_environments_workers_still_brings_a_checkpoint():
+    Path("workers.py").write_text(
+        "import gymnasium\nfrom tests.support import Walk\n"
+        "def make():\n    return gymnasium.vector.AsyncVectorEnv([Walk] * 2)\n"
+    )
+    process = started("--env", "workers:make", *SMALL_FLAGS, start_new_session=True)
+    os.killpg(process.pid, signal.SIGINT)
+    process.communicate(timeout=60)
+    assert process.returncode == 130 and not newest_checkpoint("run").name.endswith("step_0")
+
+
+def test_a_run_outlives_the_reader_of_its_output():
+    process = started(*WALK, "--max-steps", 2000)
+    process.stdout.close()
+    assert process.wait(timeout=60) == 0 and newest_checkpoint("run").name.endswith("step_2000")
+
+
+def test_a_wrong_first_observation_leaves_no_run(capsys):
+    Path("misshapen.py").write_text(
+        "from tests.support import Walk\nclass Env(Walk):\n    def observe(self): return [0] * 3\n"
+    )
+    assert main(["train", "ddpg", "--env", "misshapen:Env", *SMALL_FLAGS]) == 2
+    assert "shape (3,)" in capsys.readouterr().err and not Path("trained_models").exists()
 
 
 def test_a_second_ctrl_c_exits_at_once():

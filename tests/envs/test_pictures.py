@@ -4,6 +4,7 @@ from gymnasium import spaces
 
 from rltf import UsageError
 from rltf.agents import AgentDQN
+from rltf.envs.atari import make_atari
 from rltf.envs.observations import ObservationSpec
 from rltf.envs.pictures import Retouch
 from tests.support import AgentFake, Cue, assert_same_run, make, record, reload
@@ -16,7 +17,9 @@ ATARI = {"hidden": (), "batch_size": 4, "train_freq": 20, "obs_hist_len": 4}
     [
         (spaces.Box(0, 255, (40, 50, 3), np.uint8), (0, 1, 2)),
         (spaces.Box(0, 255, (4, 40, 50), np.uint8), (1, 2, 0)),
-        (spaces.Box(0, 255, (40, 50), np.uint8), (0, 1, None)),
+        (spaces.Box(0, 255, (40, 50), np.uint8), (0, 1)),
+        (spaces.Box(0, 255, (4, 40, 50, 3), np.uint8), (1, 2, 0, 3)),
+        (spaces.Box(0, 255, (4, 3, 40, 50), np.uint8), (2, 3, 0, 1)),
         (spaces.Box(0, 1, (40, 50, 1)), (0, 1, 2)),
         (spaces.Box(0, 255, (7, 7, 3), np.uint8), None),
         (spaces.Box(-np.inf, np.inf, (40, 50, 3)), None),
@@ -44,6 +47,26 @@ def test_a_resizing_agent_predicts_on_raw_pictures():
     agent = make(AgentDQN, env, image_size=(36, 40), grayscale=True).train(80)
     assert agent.encoder.shape.images[0].shape == (36, 40, 1)
     assert agent.predict(np.stack([space.sample()] * 3))[0].shape == (3,)
+
+
+def test_a_small_matrix_beside_a_picture_is_not_resized():
+    space = spaces.Dict(camera=spaces.Box(0, 255, (2, 50, 50, 3), np.uint8), rotation=spaces.Box(-1, 1, (3, 3)))
+    frames = ObservationSpec(space, Retouch((40, 40))).batch(space.sample())[0]
+    assert [frame.shape for frame in frames.values()] == [(1, 40, 40, 6), (1, 3, 3)]
+
+
+def test_the_activation_reaches_the_convolutions():
+    obs = np.full((36, 36), 99, np.uint8)
+    assert (
+        len({make(AgentDQN, "bench.envs:Drift", hidden=(), activation=name).value(obs) for name in ("relu", "tanh")})
+        == 2
+    )
+
+
+def test_atari_says_what_it_does_not_preprocess():
+    with pytest.raises(UsageError, match="no-atari-preprocessing"):
+        make(AgentDQN, "ALE/Pong-v5", env_kwargs={"obs_type": "ram"})
+    assert "only with an id" in make(AgentDQN, make_atari("ALE/Pong-v5")).console.notes[0]
 
 
 def test_resizing_without_a_picture_is_refused():

@@ -26,7 +26,7 @@ def test_ornstein_uhlenbeck_noise_matches_a_plain_loop(dt):
 def test_parameter_noise_spares_what_is_masked_and_adapts_both_ways():
     noise = ParameterNoise(np.float32([1, 0, 1]), n_envs=2, spread=0.1, target=0.2, rng=np.random.default_rng(0))
     assert (noise.perturb(np.zeros(3), noise.draws[0]) != 0).tolist() == [True, False, True]
-    noise.adapt(np.zeros(2), np.array([0.1, -0.1]))
-    assert (noise.spread, noise.distance) == pytest.approx((0.101, 0.1))
+    distance = noise.adapt(np.zeros(2), np.array([0.1, -0.1]))
+    assert (noise.spread, distance) == pytest.approx((0.101, 0.1))
     noise.adapt(np.zeros(2), np.array([0.3, 0.3]))
     assert noise.spread == pytest.approx(0.1)

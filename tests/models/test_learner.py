@@ -3,18 +3,11 @@ import pytest
 
 from rltf.agents import AgentDDPG
 from rltf.backend import tf
-from rltf.models import Model
 from rltf.models.normalizers import RunningMoments
 from tests.support import AgentFake, FakeModel, make, record
 
 
-def test_the_three_engines_make_the_same_updates(agent_type, monkeypatch):
-    def same_noise(model, stream, shape):  # XLA turns the same random bits into other normal numbers.
-        return tf.sin(
-            tf.reshape(tf.range(np.prod(shape), dtype=tf.float32), shape) + tf.cast(model.updates, tf.float32)
-        )
-
-    monkeypatch.setattr(Model, "normal", same_noise)
+def test_the_three_engines_make_the_same_updates(agent_type):
     settings = {"max_steps": 100, "train_freq": 2, "prioritized": True}
     agents = [make(agent_type, engine=engine, **settings).train() for engine in ("eager", "graph", "xla")]
     eager, *traced = (agent.model.acting.variable.numpy() for agent in agents)

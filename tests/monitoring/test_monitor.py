@@ -5,7 +5,7 @@ import rltf
 from rltf import UsageError
 from rltf.envs.base import Episode
 from rltf.monitoring.statistics import Statistics
-from tests.support import AgentFake, make, read_csv, record
+from tests.support import AgentFake, Recorder, Walk, make, read_csv, record
 
 
 def test_means_cover_the_last_100_episodes_and_the_best_is_kept():
@@ -42,10 +42,33 @@ def test_a_late_column_joins_the_one_header():
     assert [row['odd, "name"'] for row in rows] == ["", "", "260.0"]
 
 
-@pytest.mark.parametrize("name", ["=1+1", "@x", "step", "", "a\nb"])
-def test_a_name_that_is_taken_or_is_a_formula_is_refused(name):
+@pytest.mark.parametrize("name", ["=1+1", "@x", "", "a\nb"])
+def test_a_name_that_is_a_formula_is_refused(name):
     with pytest.raises(UsageError):
         make(AgentFake).log(name, 1)
+
+
+def test_a_users_statistic_never_mixes_with_rltfs_own():
+    class Clashing(Recorder):
+        def on_steps(self, agent, steps):
+            for name in ("action", "batch_reward", "step"):
+                agent.log(name, 50)
+
+    seen = Clashing()
+    make(AgentFake).train(callbacks=[seen])
+    row = seen.rows[-1]
+    assert (row["action"], row["user_batch_reward"], row["user_step"], row["step"]) == (50, 50, 50, 300)
+    assert abs(row["action_mean"]) < 1 and row["batch_reward"] < 0
+
+
+@pytest.mark.parametrize("info", [None, {"is_success": None}, {"is_success": "maybe"}])
+def test_an_info_that_nobody_asked_for_is_no_error(info):
+    class Odd(Walk):
+        def step(self, action):
+            return *super().step(action)[:4], info
+
+    row = record(make(AgentFake, Odd, info_keys=["distanse"])).rows[-1]
+    assert row["episodes"] > 0 and "success_rate" not in row
 
 
 def test_the_logs_hold_what_happened():

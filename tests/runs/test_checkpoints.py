@@ -134,6 +134,28 @@ def test_a_torn_row_is_dropped_on_restore():
     assert_same_logs("run", "unbroken")
 
 
+def test_a_log_saved_in_another_dialect_is_kept():
+    trained()
+    path = Path("run/episodes.csv")
+    path.write_text(text := path.read_text().replace(",", ";"))
+    assert "episodes.csv" in restore().console.notes[0]
+    assert [file.read_text() for file in Path("run").glob("episodes.csv.*.bak")] == [text]
+
+
+def test_an_altered_checkpoint_does_not_hinder_later_ones():
+    trained()
+    path = newest_checkpoint("run") / "state.json"
+    path.write_text(path.read_text().replace('"sha256"', '"sha257"'))
+    assert restore().train().step == 300
+
+
+def test_the_best_is_chosen_afresh_when_evaluation_changes():
+    with make(AgentFake, "Pendulum-v1", model_dir="run", eval_freq=100, max_episode_steps=5) as agent:
+        agent.train(100)
+    restore(env="Pendulum-v1", max_episode_steps=100).train(100)
+    assert reload(AgentFake, "run", "Pendulum-v1", best=True).step == 200
+
+
 def test_a_run_that_died_before_its_first_checkpoint_starts_over():
     trained("unbroken")
     Path("run").mkdir()

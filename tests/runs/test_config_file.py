@@ -33,6 +33,7 @@ def test_a_file_as_editors_save_it_equals_a_clean_one(data):
         (CLEAN.replace("Pendel", "Pendül").encode("cp1252"), "line 1 is not UTF-8"),
         (CLEAN.encode("utf-16"), "save the file as UTF-8"),
         (b"max-steps = 1\nmax_steps = 2", "given twice"),
+        (b"env_kwargs = {start = 2020-01-01}", "settings.toml: env_kwargs"),
         (b'agent = "dqn"', "for the agent dqn"),
     ],
 )
@@ -54,6 +55,7 @@ def test_a_runs_config_repeats_it():
         AgentDDPG, "Pendulum-v1", model_dir="first", seed=3, env_kwargs={"g": 5.0, "render_mode": None}
     ).train()
     assert_same_run(first, AgentDDPG(config="first/config.toml", verbose=0).train())
+    assert AgentDDPG(config="first/config.toml", max_steps=900, verbose=0).config.schedule_steps == 900
 
 
 @pytest.mark.parametrize("name", AGENTS)
