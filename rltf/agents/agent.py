@@ -61,8 +61,6 @@ class Agent(Stateful, ABC):
     action_type: ClassVar[Any]
     object_names: ClassVar[tuple[str, ...]] = ("model_type", "network")
 
-    image_defaults: ClassVar[dict[str, Any]] = {}  # other defaults, for when the observation is all images
-
     realtime = False
     updates = 0
 
@@ -296,14 +294,10 @@ class Agent(Stateful, ABC):
                 self.environments.evaluation  # noqa: B018
 
     def _build_model(self) -> None:
-        if all(leaf.image_axes for leaf in self.environments.observations.leaves):
-            self.setup.settle(
-                **{
-                    name: value
-                    for name, value in self.image_defaults.items()
-                    if name not in self.config.model_fields_set
-                }
-            )
+        defaults = self.config.defaults_for(self.environments.observations)
+        self.setup.settle(
+            **{name: value for name, value in defaults.items() if name not in self.config.model_fields_set}
+        )
         config, objects = self.config, self.setup.objects
         model_type = objects.get("model_type", self.model_type)
         if not (isinstance(model_type, type) and issubclass(model_type, self.model_type)):

@@ -1,5 +1,8 @@
 """The settings that every agent has."""
 
+from typing import Any
+
+from rltf.envs.observations import ObservationSpec
 from rltf.envs.settings import EnvSettings
 from rltf.models.settings import ModelSettings
 from rltf.settings import Count, Settings, setting
@@ -26,3 +29,7 @@ class RunSettings(Settings):
 
 class AgentConfig(ModelSettings, RunSettings, EnvSettings):
     """Pydantic orders fields from the last base to the first."""
+
+    def defaults_for(self, observations: ObservationSpec) -> dict[str, Any]:
+        """Defaults that depend on the observations. Presets, files and flags override them like any other."""
+        return {}

@@ -1,13 +1,13 @@
 """DQN: Q-learning over discrete actions, exploring epsilon-greedily."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from pydantic import field_validator
 
 from rltf.agents.off_policy import OffPolicyAgent, OffPolicyConfig
 from rltf.envs.actions import DiscreteActions
-from rltf.envs.observations import Frames
+from rltf.envs.observations import Frames, ObservationSpec
 from rltf.exploration import epsilon_greedy
 from rltf.models.dqn import DQN, DQNSettings
 from rltf.schedules import as_schedule
@@ -28,6 +28,10 @@ class DQNConfig(DQNSettings, OffPolicyConfig):
             raise ValueError("a chance should be at most 1")
         return epsilon
 
+    def defaults_for(self, observations: ObservationSpec) -> dict[str, Any]:
+        """The paper's network ends with the convolution stack's 512 features."""
+        return {"hidden": ()} if all(leaf.image_axes for leaf in observations.leaves) else {}
+
     @property
     def masks_actions(self) -> bool:
         return self.action_mask
@@ -45,9 +49,6 @@ class AgentDQN(OffPolicyAgent):
     model_type = DQN
     action_type = DiscreteActions
     object_names = (*OffPolicyAgent.object_names, "opt_conf")
-    image_defaults: ClassVar[dict[str, Any]] = {
-        "hidden": ()
-    }  # The paper's network ends with the convolution stack's 512 features.
 
     def build(self) -> None:
         super().build()

@@ -204,10 +204,14 @@ class OffPolicyAgent(Agent):
     def _draw_batches(self) -> tuple[Any, Any]:
         """A function of the published buffer and the number of draws so far."""
         shape, rng = (self._call_updates, self.config.batch_size), self.streams.generator("sampling", self.draws)
-        if not self.config.prioritized:
-            return self.learner.load(self.memory.sample(shape, rng)), None
-        cells, weights = self.memory.draw(shape, rng, self._beta.value(self.step))
-        return self.learner.load(self.memory.transitions(cells)._replace(weight=weights)), cells
+        if self.config.prioritized:
+            cells, weights = self.memory.draw(shape, rng, self._beta.value(self.step))
+            batches = self.memory.transitions(cells)._replace(weight=weights)
+        else:
+            cells, batches = None, self.memory.sample(shape, rng)
+        if draws := self.model.noise_draws:  # Drawn here, it is the same under every engine.
+            batches = batches._replace(noise=rng.standard_normal((*shape, draws, self.model.actions), np.float32))
+        return self.learner.load(batches), cells
 
     def _publish_learned(self, step: int) -> None:
         for learned, cells in self._learned:

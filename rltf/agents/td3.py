@@ -1,10 +1,11 @@
 """TD3: DDPG with twin critics, a smoothed target and a delayed actor."""
 
-from rltf.agents.continuous import ContinuousAgent, ContinuousConfig
+from rltf.agents.continuous import ContinuousAgent
+from rltf.agents.ddpg import DDPGConfig
 from rltf.models.td3 import TD3, TD3Settings
 
 
-class TD3Config(TD3Settings, ContinuousConfig):
+class TD3Config(TD3Settings, DDPGConfig):
     @property
     def own_target_period(self) -> int:
         return self.policy_delay

@@ -17,6 +17,7 @@ class Transitions(NamedTuple):
     discount: Any  # gamma to the power of those steps; 0 after a terminal one, but not after a time limit
     next_obs: Any
     weight: Any = None  # importance weights, under prioritised replay
+    noise: Any = None  # [batch, draws, actions], standard normal, for models that ask for it
 
 
 class ReplayBuffer(StepStore):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from abc import abstractmethod
 from typing import Any
 
@@ -77,7 +78,7 @@ class ActorCritic(Model):
     settings: ActorCriticSettings
 
     def build_networks(self, actor_outputs: int, critics: int) -> None:
-        settings = self.settings
+        settings, self.architecture = self.settings, dataclasses.replace(self.architecture, bottleneck=True)
         self.actor = self.acting = self.weights(MLP(self.architecture, settings.hidden, actor_outputs))
         self.critic = self.weights(Critics(self, critics))
         self.target_critic = self.critic.frozen_copy()
@@ -88,12 +89,12 @@ class ActorCritic(Model):
             self.returns = ReturnNormalizer(preserved=[self.critic, self.target_critic] if settings.pop_art else [])
 
     @abstractmethod
-    def next_value(self, next_obs: Inputs) -> tf.Tensor:
-        """What the target networks expect from these observations on, [batch], in scaled reward units."""
+    def next_value(self, batch: Transitions) -> tf.Tensor:
+        """What the target networks expect from the next observations on, [batch], in scaled reward units."""
 
     def critic_loss(self, batch: Transitions) -> tf.Tensor:
         """The Bellman error against the target networks (Lillicrap et al. 2016, eq. 4 and 5), summed over critics."""
-        target = self.settings.reward_scale * batch.reward + batch.discount * self.next_value(batch.next_obs)
+        target = self.settings.reward_scale * batch.reward + batch.discount * self.next_value(batch)
         target = tf.stop_gradient(self._clip_return(target))
         self.returns.track(target)
         q = self.critic(batch.obs, batch.action)

@@ -4,28 +4,40 @@ from __future__ import annotations
 
 from rltf.backend import tf
 from rltf.memory import Transitions
-from rltf.models.actor_critic import ActorCritic
-from rltf.networks import Inputs
+from rltf.models.actor_critic import ActorCritic, ActorCriticSettings
+from rltf.settings import setting
+
+
+class DDPGSettings(ActorCriticSettings):
+    """DDPG"""
+
+    saturation_cost: float = setting(
+        0.0, "weight of the actor's squared outputs beyond 3, before tanh; with pictures, 0.1", ge=0
+    )
 
 
 class DDPG(ActorCritic):
     """The critic's loss, which TD3 and SAC share, is `ActorCritic.critic_loss`."""
 
+    settings: DDPGSettings
     critics = 1
 
     def build(self) -> None:
         self.build_networks(actor_outputs=self.actions, critics=self.critics)
         self.target_actor = self.actor.frozen_copy()
 
-    def next_value(self, next_obs: Inputs) -> tf.Tensor:
+    def next_value(self, batch: Transitions) -> tf.Tensor:
         """Q'(s', mu'(s')), as in eq. 5."""
-        next_action = tf.tanh(self.target_actor(next_obs))
-        return self.returns.denormalize(self.target_critic(next_obs, next_action)[:, 0])
+        next_action = tf.tanh(self.target_actor(batch.next_obs))
+        return self.returns.denormalize(self.target_critic(batch.next_obs, next_action)[:, 0])
 
     def actor_loss(self, batch: Transitions) -> tf.Tensor:
         """-Q(s, mu(s)), whose gradient is the deterministic policy gradient (eq. 6)."""
-        action = tf.tanh(self.actor(batch.obs))
-        return -tf.reduce_mean(self.critic(batch.obs, action, 0))
+        outputs = self.actor(batch.obs)
+        loss = -tf.reduce_mean(self.critic(batch.obs, tf.tanh(outputs), 0))
+        if self.settings.saturation_cost:  # Not in the paper: deep in tanh's flat ends, no gradient leads back out.
+            loss += self.settings.saturation_cost * tf.reduce_mean(tf.square(tf.nn.relu(tf.abs(outputs) - 3)))
+        return loss
 
     def train_op(self, batch: Transitions) -> None:
         self.minimize(batch, {self.critic_opt: self.critic_loss, self.actor_opt: self.actor_loss})

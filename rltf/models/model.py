@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -21,7 +20,6 @@ from rltf.schedules import Schedule, as_schedule
 from rltf.state import State, is_stateful
 
 Metrics = dict[str, Any]
-_PHILOX = 1
 
 
 class Model(ABC):
@@ -38,6 +36,7 @@ class Model(ABC):
     """
 
     acting: Weights  # the network that the env thread gets a copy of
+    noise_draws = 0  # standard normal vectors that an update needs for each transition, as `batch.noise`
 
     def __init__(
         self,
@@ -122,16 +121,6 @@ class Model(ABC):
             return tf.reduce_mean(losses)
         self.errors = tf.stop_gradient(errors)
         return tf.reduce_mean(batch.weight * losses)
-
-    def normal(self, stream: str, shape: Any) -> tf.Tensor:
-        """From inside an update, standard normal noise. It depends only on the seed, `stream` and the update count."""
-        key = tf.constant([self.architecture.streams.seed(stream)], tf.uint64)
-        counter = tf.cast(tf.stack([tf.zeros_like(self.updates), self.updates]), tf.uint64)  # low word, high word
-        # Box and Muller's transform, written out because XLA's own turns the same bits into other numbers.
-        radius, angle = tf.unstack(
-            tf.raw_ops.StatelessRandomUniformV2(shape=[2, *shape], key=key, counter=counter, alg=_PHILOX)
-        )
-        return tf.sqrt(-2 * tf.math.log(1 - radius)) * tf.cos(2 * math.pi * angle)
 
     def report(self, name: str, values: tf.Tensor) -> None:
         """From inside an update, log the mean of `values`."""

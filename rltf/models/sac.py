@@ -26,16 +26,16 @@ class SACSettings(ActorCriticSettings):
 
 class SAC(ActorCritic):
     settings: SACSettings
+    noise_draws = 2
 
     def build(self) -> None:
         self.build_networks(actor_outputs=2 * self.actions, critics=2)
         self.log_temperature = self.weights(Scalar(math.log(self.settings.temperature)))
         self.temperature_opt = self.optimizer("temperature", self.log_temperature, self.settings.temperature_lr)
 
-    def sample(self, obs: Inputs, stream: str) -> tuple[tf.Tensor, tf.Tensor]:
+    def sample(self, obs: Inputs, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Reparameterised actions (eq. 8) and their log-probabilities."""
         policy = SquashedGaussian(self.ops, self.actor(obs))
-        noise = self.normal(stream, policy.mean.shape)
         log_prob = policy.log_prob_of_noise(noise)
         self.entropy = tf.stop_gradient(-tf.reduce_mean(log_prob))  # the latest estimate, for the temperature
         return policy.sample(noise), log_prob
@@ -44,13 +44,13 @@ class SAC(ActorCritic):
         """Eq. 3, with the lesser of the two critics."""
         return self.returns.denormalize(tf.reduce_min(q, axis=1)) - tf.exp(self.log_temperature()) * log_prob
 
-    def next_value(self, next_obs: Inputs) -> tf.Tensor:
-        action, log_prob = self.sample(next_obs, "target")
-        return self.soft_value(self.target_critic(next_obs, action), log_prob)
+    def next_value(self, batch: Transitions) -> tf.Tensor:
+        action, log_prob = self.sample(batch.next_obs, batch.noise[:, 0])
+        return self.soft_value(self.target_critic(batch.next_obs, action), log_prob)
 
     def actor_loss(self, batch: Transitions) -> tf.Tensor:
         """Eq. 9."""
-        action, log_prob = self.sample(batch.obs, "actor")
+        action, log_prob = self.sample(batch.obs, batch.noise[:, 1])
         return -tf.reduce_mean(self.returns.normalize(self.soft_value(self.critic(batch.obs, action), log_prob)))
 
     def temperature_loss(self, batch: Transitions) -> tf.Tensor:

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from rltf.backend import tf
 from rltf.memory import Transitions
-from rltf.models.actor_critic import ActorCriticSettings
-from rltf.models.ddpg import DDPG
-from rltf.networks import Inputs
+from rltf.models.ddpg import DDPG, DDPGSettings
 from rltf.settings import Count, setting
 
 
-class TD3Settings(ActorCriticSettings):
+class TD3Settings(DDPGSettings):
     """TD3"""
 
     policy_delay: Count = setting(2, "critic updates for each update of the actor", ge=1)
@@ -23,13 +21,14 @@ class TD3(DDPG):
 
     settings: TD3Settings
     critics = 2
+    noise_draws = 1
 
-    def next_value(self, next_obs: Inputs) -> tf.Tensor:
+    def next_value(self, batch: Transitions) -> tf.Tensor:
         """The lesser critic (eq. 10), at a smoothed action (eq. 14)."""
-        action = tf.tanh(self.target_actor(next_obs))
+        action = tf.tanh(self.target_actor(batch.next_obs))
         limit = self.settings.target_noise_clip
-        noise = tf.clip_by_value(self.settings.target_noise * self.normal("smoothing", action.shape), -limit, limit)
-        q = self.target_critic(next_obs, tf.clip_by_value(action + noise, -1.0, 1.0))
+        noise = tf.clip_by_value(self.settings.target_noise * batch.noise[:, 0], -limit, limit)
+        q = self.target_critic(batch.next_obs, tf.clip_by_value(action + noise, -1.0, 1.0))
         return self.returns.denormalize(tf.reduce_min(q, axis=1))
 
     def train_op(self, batch: Transitions) -> None:

@@ -135,9 +135,10 @@ class Conv:
     ) -> None:
         height, width = ((side - size) // stride + 1 for side in shape[:2])
         self.out, self._stride = (height, width, filters), stride
-        initializer = uniform((size * size * shape[2]) ** -0.5)
+        # He et al. 2015. With Dense's narrower range, the biases would drown the picture after three layers.
+        initializer = uniform((6 / (size * size * shape[2])) ** 0.5)
         self._kernel = layout.add(f"{name}/kernel", (size, size, shape[2], filters), "kernel", initializer)
-        self._bias = layout.add(f"{name}/bias", (filters,), "bias", initializer)
+        self._bias = layout.add(f"{name}/bias", (filters,), "bias", constant(0.0))
         self._finish = Finish(layout, name, filters, activation, layer_norm)
         layout.needs_tensorflow = True
 

@@ -8,7 +8,7 @@ from rltf.networks.inputs import Inputs, InputShape
 from rltf.networks.keras_torso import KerasTorso
 from rltf.networks.layers import Dense, Head, Layout, Network, Params
 from rltf.networks.ops import Activation, Array, Ops
-from rltf.networks.torsos import Torso
+from rltf.networks.torsos import Torso, TorsoStyle
 from rltf.streams import Streams
 
 
@@ -21,10 +21,11 @@ class Architecture:
     layer_norm: bool
     streams: Streams
     network: Any = None
+    bottleneck: bool = False  # as in TorsoStyle
 
     def torso(self, layout: Layout, name: str) -> Torso | KerasTorso:
         if self.network is None:
-            return Torso(layout, name, self.inputs, self.activation, self.layer_norm)
+            return Torso(layout, name, self.inputs, TorsoStyle(self.activation, self.layer_norm, self.bottleneck))
         return KerasTorso(layout, name, self.inputs, self.network, self.streams.seed("keras", layout.size))
 
 

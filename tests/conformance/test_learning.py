@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.wrappers import TransformReward
 
 from bench.envs import Drift
 from rltf.agents import AgentDDPG, AgentDQN
@@ -18,14 +19,26 @@ LEARNING = {
 }
 
 
-def learner(agent_type, env, steps, rate=3e-3, **settings):
+def cooled(agent_type):
+    """These runs are too short for SAC's temperature to come down by itself."""
+    return {"temperature": 0.05, "temperature_lr": 0.01} if "temperature" in agent_type.config_type.model_fields else {}
+
+
+def learner(agent_type, env, steps, **settings):
     """With rates that fall, so that the last policy is a settled one."""
     fields = agent_type.config_type.model_fields
-    options = {name: f"linear:{rate}:1e-5" for name in ("lr", "critic_lr") if name in fields}
+    options = {name: "linear:3e-3:1e-5" for name in ("lr", "critic_lr") if name in fields}
     options |= {"actor_lr": "linear:3e-4:1e-5"} if "actor_lr" in fields else {}  # The default; faster saturates tanh.
-    options |= {"temperature": 0.05, "temperature_lr": 0.01} if "temperature" in fields else {}
+    options |= cooled(agent_type)
     return make(
         agent_type, env, **(LEARNING | options | {"max_steps": steps, "tau": 0.1, "engine": "auto"} | settings)
+    ).train()
+
+
+def with_defaults(agent_type, env, steps, **settings):
+    """The default networks and rates, on small batches."""
+    return make(
+        agent_type, env, **(LEARNING | cooled(agent_type) | {"hidden": None, "max_steps": steps} | settings)
     ).train()
 
 
@@ -100,7 +113,7 @@ IMAGES = {
 def test_a_cue_is_read_from_any_observation(agent_type, name):
     """Ignoring the cue earns 0.5 at most."""
     env = Cue(actions_for(agent_type), *(VECTORS | IMAGES)[name])
-    agent = learner(agent_type, env, *((1000, 5e-4) if name in IMAGES else (1500, 3e-3)))
+    agent = with_defaults(agent_type, env, 1000) if name in IMAGES else learner(agent_type, env, 1500)
     assert bool(agent.encoder.shape.images) == (name in IMAGES)
     assert agent.evaluate(20).return_mean > 0.85
 
@@ -117,14 +130,12 @@ def test_rewards_of_1e4_are_learned(agent_type):
 @pytest.mark.parametrize("agent_type", [AgentDDPG, AgentDQN])
 @pytest.mark.parametrize(("frames", "least", "most"), [(2, 8.8, 10), (1, 0, 6.5)])
 def test_motion_is_learned_from_a_stack_and_not_from_one_frame(agent_type, frames, least, most):
-    agent = learner(agent_type, lambda: Drift(not is_discrete(agent_type)), 3000, 3e-4, obs_hist_len=frames, gamma=0.5)
+    agent = with_defaults(agent_type, lambda: Drift(not is_discrete(agent_type)), 2500, obs_hist_len=frames, gamma=0.5)
     assert least <= agent.evaluate(100).return_mean <= most
 
 
 @pytest.mark.slow
 def test_pop_art_learns_pendulum_with_rewards_times_10_000():
-    from gymnasium.wrappers import TransformReward
-
     agent = AgentDDPG(
         "Pendulum-v1", wrapper=lambda env: TransformReward(env, lambda r: 1e4 * r), pop_art=True, verbose=0
     )

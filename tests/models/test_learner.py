@@ -53,6 +53,21 @@ def test_schedules_reach_the_traced_update_and_means_cover_the_interval(engine):
     assert (row["count"], row["odd_count"]) == (np.mean(range(130, 230)), np.mean(range(131, 230, 2)))
 
 
+def test_each_update_gets_fresh_standard_normal_noise():
+    seen = []
+
+    class Drawing(FakeModel):
+        noise_draws = 2
+
+        def train_op(self, batch):
+            super().train_op(batch)
+            seen.append(batch.noise.numpy())
+
+    make(AgentFake, model_type=Drawing, engine="eager").train()
+    assert np.shape(seen) == (230, 16, 2, 2) and len(np.unique(seen)) > 0.99 * np.size(seen)
+    assert (np.mean(seen), np.std(seen)) == pytest.approx((0, 1), abs=0.03)
+
+
 def test_acting_in_numpy_equals_the_model_in_tensorflow(agent_type):
     agent = make(agent_type, layer_norm=True, obs_hist_len=2).train()
     stacks = agent.memory.sample(50, np.random.default_rng(0)).obs
@@ -71,7 +86,7 @@ def test_running_moments_equal_those_of_all_the_data():
 
 @pytest.mark.parametrize("normalize", [False, True])
 def test_only_normalised_observations_are_clipped(normalize):
-    agent = make(AgentDDPG, normalize_observations=normalize, observation_range=3).train(40)
+    agent = make(AgentDDPG, normalize_observations=normalize, observation_range=3 if normalize else None).train(40)
     seen = agent.memory.frames_of(0, 40)["obs"]
     raw = np.float32([[[1000, 2]]])
     expected = [3, (2 - seen[:, 1].mean()) / seen[:, 1].std()] if normalize else [1000, 2]

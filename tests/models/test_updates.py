@@ -22,7 +22,7 @@ def scrambled(agent_type, **settings):
     obs, next_obs = (Inputs(rng.normal(size=(B, 2)).astype(np.float32), ()) for _ in range(2))
     action = rng.integers(3, size=B) if is_discrete(agent_type) else rng.uniform(-1, 1, (B, 2)).astype(np.float32)
     reward, discount = rng.normal(0, 2, B).astype(np.float32), np.float32(0.9 * (np.arange(B) % 3 > 0))
-    return model, Transitions(obs, action, reward, discount, next_obs)
+    return model, Transitions(obs, action, reward, discount, next_obs, noise=rng.standard_normal((B, 2, 2), np.float32))
 
 
 def close(tensor, expected):
@@ -54,6 +54,15 @@ def test_ddpg_reward_scale_return_range_huber_and_l2():
     assert (batch.reward == rewards).all()
 
 
+def test_only_a_saturated_actor_pays_the_saturation_cost():
+    model, batch = scrambled(AgentDDPG, saturation_cost=0.5)
+    model.actor.load_state_dict(
+        model.actor.state_dict() | {"head/kernel": np.zeros((16, 2)), "head/bias": np.array([2.9, -5])}
+    )
+    q = model.critic(batch.obs, np.tanh(model.actor(batch.obs)))
+    assert close(model.actor_loss(batch), -np.mean(q) + 0.5 * (0 + 2**2) / 2)
+
+
 def test_importance_weights_scale_each_loss_and_errors_are_kept():
     model, batch = scrambled(AgentDDPG)
     weight = np.linspace(0.1, 1, B, dtype=np.float32)
@@ -80,7 +89,7 @@ def test_each_network_descends_its_own_loss_and_targets_follow():
 
 def test_td3_target_and_delay():
     model, batch = scrambled(AgentTD3, target_noise=0.8, target_noise_clip=0.5)
-    noise = np.clip(0.8 * model.normal("smoothing", (B, 2)), -0.5, 0.5)
+    noise = np.clip(0.8 * batch.noise[:, 0], -0.5, 0.5)
     next_action = np.clip(np.tanh(model.target_actor(batch.next_obs)) + noise, -1, 1)
     target = batch.reward + batch.discount * np.min(model.target_critic(batch.next_obs, next_action), axis=1)
     q = model.critic(batch.obs, batch.action).numpy()
@@ -95,33 +104,22 @@ def test_td3_target_and_delay():
     assert moved == [False, True, False, True]
 
 
-@pytest.mark.parametrize("xla", [False, True])
-def test_noise_in_updates_is_fresh_for_each_update_and_stream(xla):
-    model, _ = scrambled(AgentTD3)
-    draw = tf.function(lambda: [model.normal(stream, (5000,)) for stream in "ab"], jit_compile=xla)
-    first = draw()
-    model.updates.assign_add(1)
-    second = draw()
-    assert np.cov([*first, *second]) == pytest.approx(np.eye(4), abs=0.06)
-    assert len(np.intersect1d(first[0], second[0])) < 50
-
-
 def test_sac_losses():
     model, batch = scrambled(AgentSAC, temperature=0.3)
 
-    def sample(obs, stream):
+    def sample(obs, draw):
         mean, log_std = np.split(model.actor(obs).numpy().astype(np.float64), 2, axis=1)
         std = np.exp(np.clip(log_std, -20, 2))
-        u = mean + std * model.normal(stream, (B, 2)).numpy()
+        u = mean + std * batch.noise[:, draw]
         density = np.exp(-((u - mean) ** 2) / (2 * std**2)) / (std * np.sqrt(2 * np.pi))
         return np.float32(np.tanh(u)), np.log(density / (1 - np.tanh(u) ** 2)).sum(axis=1)
 
-    action, log_prob = sample(batch.next_obs, "target")
+    action, log_prob = sample(batch.next_obs, 0)
     target = batch.reward + batch.discount * (
         np.min(model.target_critic(batch.next_obs, action), axis=1) - 0.3 * log_prob
     )
     assert close(model.critic_loss(batch), np.sum((model.critic(batch.obs, batch.action).numpy().T - target) ** 2) / B)
-    action, log_prob = sample(batch.obs, "actor")
+    action, log_prob = sample(batch.obs, 1)
     assert close(model.actor_loss(batch), np.mean(0.3 * log_prob - np.min(model.critic(batch.obs, action), axis=1)))
     assert close(model.temperature_loss(batch), np.log(0.3) * (-np.mean(log_prob) + 2))
 
