@@ -12,6 +12,7 @@ from rltf.errors import UsageError
 from rltf.memory import Transitions
 from rltf.models.encoder import Encoder
 from rltf.models.model import Model
+from rltf.models.xla_cache import shared
 
 
 class Learned(NamedTuple):
@@ -69,7 +70,8 @@ class Learner:
 
         if engine == "eager":
             return block
-        return tf.function(block, jit_compile=engine == "xla", autograph=False).get_concrete_function(*tensors)
+        traced = tf.function(block, jit_compile=engine == "xla", autograph=False).get_concrete_function(*tensors)
+        return shared(traced) if engine == "xla" else traced
 
     def _traced_loop(
         self, batch: Callable[[Any], Transitions], affine: tf.Tensor, count: tf.Tensor, most: int
