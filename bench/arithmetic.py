@@ -16,7 +16,7 @@ def peak_flops() -> float:
     cores, repeats = os.cpu_count() or 1, 100
     tf.config.threading.set_intra_op_parallelism_threads(1)
 
-    @tf.function
+    @tf.function(autograph=False)
     def power(matrix: tf.Tensor) -> tf.Tensor:
         product = matrix
         for _ in range(repeats):
