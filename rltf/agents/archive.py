@@ -28,7 +28,7 @@ class Archive:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self.directory: RunDirectory | None = None
-        self.saved_step = 0  # of the newest checkpoint
+        self.saved_step = 0  # of the newest checkpoint in the run's own directory
         self._fresh = False  # whether this agent began the directory
         self._loading: SavedRun | None = None
         self._best: State | None = None
@@ -209,7 +209,8 @@ class Archive:
             for log in agent.monitor.logs.values():
                 log.sync()
             path = directory.checkpoints.write(state, agent.memory, agent.config.keep_checkpoints)
-        self.saved_step = agent.step
+        if directory is self.directory:
+            self.saved_step = agent.step
         return path
 
     def _state(self) -> State:

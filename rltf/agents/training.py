@@ -59,7 +59,7 @@ class Training(Stateful):
         self.mend()
         agent.collector.resume()
         self.target, self.stop_requested, self.running = target, False, True
-        self._saved_here = self.step >= target and not self.callbacks.active
+        self._saved_here = self.step == agent.archive.saved_step and not self.callbacks.active
         try:
             with self._signals, one_blas_thread(), TrainThread(agent.config.threaded) as thread:
                 self._run_rounds(thread)

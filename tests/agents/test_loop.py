@@ -103,6 +103,14 @@ def test_an_error_ends_both_threads_with_its_traceback_and_leaves_the_last_check
     assert newest_checkpoint("run").name.endswith("step_100")
 
 
+def test_a_run_whose_last_callback_failed_is_saved_by_the_next_train():
+    agent = make(AgentFake, model_dir="run", max_steps=140, save_freq=0, log_freq=20)
+    with pytest.raises(ZeroDivisionError):
+        agent.train(callbacks=[Failing()])
+    agent.train()
+    assert newest_checkpoint("run").name.endswith("step_140")
+
+
 def test_a_keyboard_interrupt_leaves_an_agent_that_trains_on_exactly():
     env = walk_calling(lambda: os.kill(os.getpid(), signal.SIGINT), at=130)
     agent, handler = make(AgentDDPG, env, model_dir="run"), signal.signal(signal.SIGINT, signal.default_int_handler)
