@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from gymnasium.error import DependencyNotInstalled
 
+from rltf.envs.names import explain_missing
 from rltf.envs.observations import Frames
 from rltf.envs.settings import EnvSettings
 from rltf.errors import RunError, UsageError
@@ -85,6 +87,8 @@ class Envs(ABC):
                 self._reset(self._ended)
             except RunError as error:
                 raise RunError(f"on a reset after step {self.steps}, {error}") from None
+            except DependencyNotInstalled as error:  # Windows open on the first reset.
+                raise explain_missing(error, "the environment") from None
             self._ended = []
         return self.frames
 

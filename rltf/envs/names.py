@@ -112,8 +112,13 @@ def make_registered(env_id: str, keywords: dict[str, Any]) -> Any:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return gymnasium.make(env_id, **{"disable_env_checker": True, **keywords})
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        extra = next((extra for word, extra in _EXTRAS.items() if word in str(error).lower()), None)
-        raise (_missing_package(env_id, extra) if extra else UsageError(f"{env_id} cannot be made: {error}")) from None
+        raise explain_missing(error, env_id) from None
+
+
+def explain_missing(error: Exception, what: str) -> UsageError:
+    """For Gymnasium's error about a package that is not installed."""
+    extra = next((extra for word, extra in _EXTRAS.items() if word in str(error).lower()), None)
+    return _missing_package(what, extra) if extra else UsageError(f"{what} cannot be made: {error}")
 
 
 def _missing_package(env_id: str, extra: str) -> UsageError:

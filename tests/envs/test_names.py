@@ -53,6 +53,9 @@ def test_a_missing_extra_names_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ale_py", None)
     with pytest.raises(UsageError, match=r'pip install ".\[atari\]"'):
         resolve_env("ALE/NoSuchGame-v5")
+    monkeypatch.setitem(sys.modules, "pygame", None)
+    with pytest.raises(UsageError, match=r'pip install ".\[render\]"'):
+        make(AgentFake, "Pendulum-v1", render="train").train()
 
 
 @pytest.mark.parametrize(
