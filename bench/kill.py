@@ -3,6 +3,7 @@
 import argparse
 import csv
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -75,9 +76,10 @@ def kill_and_restore(scenario: str, run: Path, delay: float, in_save: bool) -> s
         wait_until(saving, process)
     process.kill()
     process.communicate()
-    moment = (
-        "in a save" if saving() else "after the end" if any(run.glob("checkpoints/0*_step_60??")) else "in training"
-    )
+    if any(run.glob("checkpoints/0*_step_60??")):  # Too late: it had finished.
+        shutil.rmtree(run)
+        return kill_and_restore(scenario, run, delay / 2, in_save)
+    moment = "in a save" if saving() else "in training"
     finish(launch(scenario.split()[0], "--restore", run, "--import", "bench.envs"))
     return moment
 
@@ -121,7 +123,7 @@ def main() -> None:
             return name, moment, not different
 
         results = in_parallel(run_trial, trials, options.jobs)
-    moments = ("in training", "in a save", "after the end")
+    moments = ("in training", "in a save")
     counts = Counter((name, moment) for name, moment, _ in results)
     identical = Counter(name for name, _, same in results if same)
     rows = [[name, *(counts[name, moment] for moment in moments), identical[name]] for name in names]

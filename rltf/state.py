@@ -1,7 +1,8 @@
 """The one way in which every part gives and takes its state."""
 
 import random
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,14 +16,25 @@ def is_stateful(part: object) -> bool:
     return hasattr(type(part), "state_dict") and hasattr(type(part), "load_state_dict")
 
 
+def by_class_name(parts: Iterable[Any]) -> dict[str, Any]:
+    """Names that find these parts again in another process: their class's, and a number from the second of a class."""
+    seen: Counter[str] = Counter()
+    named = {}
+    for part in parts:
+        name = type(part).__name__
+        seen[name] += 1
+        named[name if seen[name] == 1 else f"{name} {seen[name]}"] = part
+    return named
+
+
 def is_plain(value: Any) -> bool:
     if isinstance(value, dict):
         return is_plain(list(value.items()))
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | set | deque):
         return all(map(is_plain, value))
     if isinstance(value, np.ndarray | np.generic):
         return not value.dtype.hasobject
-    return value is None or type(value) in (bool, int, float, str)
+    return value is None or type(value) in (bool, int, float, str, bytes)
 
 
 def get_state(part: Any) -> Any:

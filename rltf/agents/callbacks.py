@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 
 from rltf.envs.base import Episode
 from rltf.errors import UsageError
-from rltf.state import State, is_stateful
+from rltf.state import State, by_class_name, is_stateful
 
 HOOKS = ("on_steps", "on_episode", "on_log", "on_eval", "on_checkpoint")
 
@@ -93,11 +92,4 @@ class Callbacks:
         self.unclaimed = dict(state)
 
     def _stateful(self) -> dict[str, Any]:
-        """By class name, and by order among those of one class."""
-        seen: Counter[str] = Counter()
-        named = {}
-        for callback in filter(is_stateful, self.active):
-            name = type(callback).__name__
-            seen[name] += 1
-            named[name if seen[name] == 1 else f"{name} {seen[name]}"] = callback
-        return named
+        return by_class_name(filter(is_stateful, self.active))

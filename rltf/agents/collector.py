@@ -11,7 +11,7 @@ import numpy as np
 from rltf.agents.callbacks import Steps
 from rltf.envs.base import Effect, Envs
 from rltf.envs.observations import Frames
-from rltf.state import State, same_state
+from rltf.state import State
 
 if TYPE_CHECKING:
     from rltf.agents.agent import Agent
@@ -71,7 +71,7 @@ class Collector:
     def resume(self) -> None:
         """Bring the environments to where the run left them, or say why not."""
         agent, envs = self._agent, self._agent.environments.training
-        if self._fingerprint is not None and not same_state(self._fingerprint, envs.fingerprint()):
+        if self._fingerprint is not None and envs.was_used_since(self._fingerprint):
             agent.console.note(
                 "The environment was used since the last train(), so its episode was closed as truncated."
             )
@@ -115,9 +115,11 @@ class Collector:
         self._agent.training.mend()
         paused = self._fingerprint is not None
         self.resume()
+        envs.note_changes()
         self.pending = self.state_dict()
         result = use(envs)
         self.resume()
+        envs.note_changes()
         if paused:
             self.pause()
         return result

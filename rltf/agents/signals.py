@@ -14,11 +14,15 @@ class DeferredSignals:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self.received: int | None = None
-        self.insisted = False
+        self._insisted = False
         self._handlers: dict[int, Any] = {}
 
+    @property
+    def stopping_cleanly(self) -> bool:
+        return self.received is not None and not self._insisted
+
     def __enter__(self) -> Self:
-        self.received, self.insisted, self._handlers = None, False, {}
+        self.received, self._insisted, self._handlers = None, False, {}
         if threading.current_thread() is threading.main_thread():
             for number in STOP_SIGNALS:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
@@ -35,7 +39,7 @@ class DeferredSignals:
             self.received = number
             self._say("Stopping at the end of this round; a second Ctrl-C stops at once.")
         elif number in (signal.SIGINT, signal.SIGTERM):  # A closing terminal hangs up twice.
-            self.insisted = True
+            self._insisted = True
             self._give_back()
             signal.raise_signal(number)
 

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 from threadpoolctl import ThreadpoolController
 
 from rltf.agents.callbacks import Callbacks
-from rltf.agents.evaluation import Abandoned
 from rltf.agents.signals import DeferredSignals
 from rltf.agents.threads import TrainThread
 from rltf.errors import UsageError
@@ -98,7 +97,7 @@ class Training(Stateful):
                 try:
                     self._round(thread)
                 except BaseException:
-                    if not self._signals.received or self._signals.insisted or thread.failed or not self._torn:
+                    if not self._signals.stopping_cleanly or thread.failed or not self._torn:
                         raise
                     # A terminal's Ctrl-C also reaches an environment's own processes.
                     agent.console.note("The signal ended the environment too, so a resume starts new episodes.")
@@ -146,7 +145,10 @@ class Training(Stateful):
         if self._due(self.last_eval, config.eval_freq):
             try:
                 self._evaluate()
-            except Abandoned:
+            except BaseException:
+                # A signal gives the evaluation up, or has ended its environment's processes. A resume makes it again.
+                if not self._signals.stopping_cleanly or self.last_eval == self.step:
+                    raise
                 return
         if self._due(self.last_log, config.log_freq):
             self._log()

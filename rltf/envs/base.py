@@ -13,11 +13,12 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import DependencyNotInstalled
 
+from rltf.envs.atari import Emulator
 from rltf.envs.names import explain_missing
 from rltf.envs.observations import Frames
 from rltf.envs.settings import EnvSettings
 from rltf.errors import RunError, UsageError
-from rltf.state import GENERATORS, State, get_state, is_stateful
+from rltf.state import GENERATORS, State, by_class_name, get_state, is_stateful, same_state
 from rltf.streams import Streams
 
 SUCCESS = "is_success"
@@ -76,6 +77,7 @@ class Envs(ABC):
         self.steps = 0
         self.finished: list[Episode] = []  # The caller empties it.
         self._info_keys = settings.info_keys
+        self._assigned: set[str] = set()
         self._ended: list[int]
         self._random: tuple[Any, ...]
         self._forget_episodes()
@@ -176,12 +178,13 @@ class Envs(ABC):
 
     def wrapper_states(self) -> State:
         """The `state_dict`s of the first environment's wrappers, by class name."""
-        wrappers = filter(is_stateful, layers_of(self.envs[0])[:-1])
-        return {type(wrapper).__name__: copy.deepcopy(wrapper.state_dict()) for wrapper in wrappers}
+        return {name: copy.deepcopy(wrapper.state_dict()) for name, wrapper in _shared_wrappers(self.envs[0]).items()}
 
     def load_wrapper_states(self, states: State) -> None:
-        for layer in (layer for env in self.envs for layer in layers_of(env) if type(layer).__name__ in states):
-            layer.load_state_dict(copy.deepcopy(states[type(layer).__name__]))
+        for env in self.envs:
+            for name, wrapper in _shared_wrappers(env).items():
+                if name in states:
+                    wrapper.load_state_dict(copy.deepcopy(states[name]))
 
     @contextlib.contextmanager
     def visiting(self, wrapper_states: State) -> Iterator[None]:
@@ -203,6 +206,14 @@ class Envs(ABC):
             for env in (() if self.owned else self.envs)
             for layer in layers_of(env)
         ]
+
+    def was_used_since(self, fingerprint: list[State]) -> bool:
+        """Whether any of those attributes has changed, other than through `set_attr`."""
+        before, now = (
+            [{name: layer[name] for name in layer.keys() - self._assigned} for layer in layers]
+            for layers in (fingerprint, self.fingerprint())
+        )
+        return not same_state(before, now)
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
         """An attribute of each environment, found through its wrappers."""
@@ -243,6 +254,13 @@ def layers_of(env: Any) -> list[Any]:
     while hasattr(inner := vars(layers[-1]).get("env"), "step"):
         layers.append(inner)
     return layers
+
+
+def _shared_wrappers(env: Any) -> dict[str, Any]:
+    """The wrappers whose state means something to another environment, which an emulator's does not."""
+    return by_class_name(
+        layer for layer in layers_of(env)[:-1] if is_stateful(layer) and not isinstance(layer, Emulator)
+    )
 
 
 def as_reward(value: Any) -> float:

@@ -6,6 +6,7 @@ each action, and a checksum of each observation and reward. Replaying it stops a
 
 import contextlib
 import copy
+import random
 import struct
 import zlib
 from array import array
@@ -17,11 +18,12 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
+from rltf.envs.attributes import Attributes
 from rltf.envs.base import Detour, Effect, as_reward, layers_of
 from rltf.envs.box2d import renew_world
-from rltf.envs.observations import Frames, ObservationSpec
+from rltf.envs.observations import Frames, ObservationSpec, batch_size
 from rltf.envs.spaces import leaf_spaces
-from rltf.state import GENERATORS, State, get_state, is_plain, is_stateful, same_state, set_state
+from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, set_state
 
 LONGEST_REPLAY = 100_000
 _OUTCOME = struct.Struct("d??")
@@ -39,34 +41,6 @@ def global_stream(bits: np.random.MT19937) -> Iterator[None]:
         yield
     finally:
         set_bit_generator(outer)
-
-
-class Attributes:
-    """The attributes that were set through rltf, which are checkpointed if they are plain data."""
-
-    def __init__(self, layers: list[Any]) -> None:
-        self._layers = layers
-        self._names: list[str] = []
-
-    def set(self, name: str, value: Any) -> None:
-        setattr(self._holder(name), name, value)
-        if name not in self._names:
-            self._names.append(name)
-
-    def state_dict(self) -> State:
-        values = {name: getattr(self._holder(name), name) for name in self._names}
-        return {name: value for name, value in values.items() if is_plain(value)}
-
-    def load_state_dict(self, state: State) -> None:
-        for name, value in state.items():
-            if any(hasattr(layer, name) for layer in self._layers) and not name.startswith("__"):
-                self.set(name, value)
-
-    def _holder(self, name: str) -> Any:
-        for layer in reversed(self._layers):
-            if hasattr(layer, name):
-                return layer
-        raise AttributeError(f"{self._layers[0]} has no attribute {name!r}")
 
 
 class ReplayableEnv:
@@ -95,7 +69,7 @@ class ReplayableEnv:
 
     def reset(self) -> None:
         seed, self.seed = self.seed, None
-        self._start = {"seed": seed, **self._capture()}
+        self._start = {"seed": seed, "random": random.getstate(), **self._capture()}
         self._clear_journal()
         if seed is not None:
             self._bits.state = np.random.MT19937(seed).state
@@ -143,6 +117,7 @@ class ReplayableEnv:
             "actions": np.frombuffer(bytes(self._actions), self._env.action_space.dtype),
             "checksums": np.array(self._checksums, np.uint32),
             "changes": dict(self._changes),
+            "unsaved": self.attributes.unsaved,
             "now": self._capture(),
         }
 
@@ -152,6 +127,8 @@ class ReplayableEnv:
         if snapshot["start"] is not None:
             if not replay:
                 detour = Detour("a realtime run never replays actions")
+            elif lost := sorted(set(snapshot["unsaved"]) - set(self.attributes.unsaved)):
+                detour = Detour(f"what set_attr gave to {', '.join(lost)} is not plain data, and was not saved")
             elif reason := self._replay(snapshot):
                 detour = Detour(reason, restarts=not self._self_contained())
                 if not detour.restarts:
@@ -169,8 +146,10 @@ class ReplayableEnv:
             self.seed = 0
             self.reset()  # Generators are often made by the first reset.
         self._apply(snapshot["start"])
+        random.setstate(snapshot["start"]["random"])
         self.seed = snapshot["start"]["seed"]
         self.reset()
+        after_reset = random.getstate()
         actions = snapshot["actions"].reshape(-1, *self._env.action_space.shape or ()).copy()
         for step, expected in enumerate(snapshot["checksums"]):
             if self._checksums[-1] != expected:
@@ -180,6 +159,8 @@ class ReplayableEnv:
             if step < len(actions):
                 self.step(actions[step, ...])
         self._changes = dict(snapshot["changes"])
+        if batch_size(self._frames) > 1 and random.getstate() != after_reset:
+            return "its steps draw from Python's random module, which it shares with the other environments"
         return None
 
     def _self_contained(self) -> bool:

@@ -30,7 +30,10 @@ class SerialEnvs(Envs):
 
     def set_attr(self, name: str, value: Any) -> None:
         for member in self._members:
+            member.note_changes()
             member.attributes.set(name, value)
+            member.note_changes()
+        self._assigned.add(name)
 
     def note_changes(self) -> None:
         for member in self._members:

@@ -124,9 +124,10 @@ def test_a_keyboard_interrupt_leaves_an_agent_that_trains_on_exactly():
     assert_same_run(agent.train(), make(AgentDDPG).train())
 
 
-def test_an_evaluation_that_a_signal_cuts_short_is_made_on_resuming():
+@pytest.mark.parametrize("then", [bool, fail], ids=["the environment lives", "it dies too"])
+def test_an_evaluation_that_a_signal_cuts_short_is_made_on_resuming(then):
     settings = {"eval_freq": 100, "eval_env": Walk}
-    interrupting = walk_calling(lambda: os.kill(os.getpid(), signal.SIGTERM), at=3)
+    interrupting = walk_calling(lambda: signal.raise_signal(signal.SIGTERM) or then(), at=3)
     handler = signal.signal(signal.SIGTERM, lambda *_: None)
     try:
         with make(AgentFake, model_dir="run", **(settings | {"eval_env": interrupting})) as agent:

@@ -139,6 +139,56 @@ def test_pythons_random_module_is_seeded_and_not_shared_with_evaluation_or_the_c
     assert random.getstate() == before
 
 
+@pytest.mark.parametrize(("n_envs", "in_steps", "exact"), [(1, True, True), (2, False, True), (2, True, False)])
+def test_hidden_draws_from_pythons_random_are_replayed_or_announced(n_envs, in_steps, exact):
+    class Secret(Walk):
+        def observe(self):
+            if in_steps or self.time == 0:
+                self.secret = (self.secret if self.time else 0) + random.random()
+            return super().observe()
+
+        def reward(self):
+            return self.secret * (self.time == self.limit)
+
+    resumed, unbroken = resumed_beside_unbroken(lambda: Secret(limit=50, wall=np.inf), n_envs=n_envs)
+    assert (resumed.console.notes == []) == exact
+    if exact:
+        assert_same_run(resumed, unbroken)
+
+
+def test_a_curriculum_may_evaluate_on_an_instance_and_set_attributes_between_calls():
+    class Testing(rltf.Callback):
+        def on_steps(self, agent, steps):
+            agent.evaluate(1)
+            agent.envs.set_attr("g", agent.step / 20)
+
+    agent = make(AgentDDPG, gymnasium.make("Pendulum-v1")).train(60, [Testing()])
+    agent.envs.set_attr("g", 20.0)
+    agent.train(40).save("run")
+    resumed = reload(AgentDDPG, "run", gymnasium.make("Pendulum-v1"))
+    assert_same_run(resumed.train(), agent.train())
+    assert agent.console.notes == resumed.console.notes == []
+
+
+def test_an_attribute_that_cannot_be_saved_is_announced():
+    agent = make(AgentFake, Walk)
+    agent.envs.set_attr("reward", lambda: 0.0)
+    agent.train(20).save("run")
+    assert "gave to reward" in reload(AgentFake, "run", Walk).train(20).console.notes[0]
+
+
+def test_two_wrappers_of_one_class_keep_their_own_states_in_evaluation():
+    def doubly_counted():
+        inner = Counting(Walk())
+        inner.count = 500
+        return Counting(inner)
+
+    counted, plain = (
+        make(AgentFake, env, max_episode_steps=1).evaluate(1).return_mean for env in (doubly_counted, Walk)
+    )
+    assert counted - plain == pytest.approx(5.01 + 0.01)
+
+
 def test_an_episode_too_long_to_replay_resumes_through_a_whole_state_dict(monkeypatch):
     class Whole(Walk):
         def state_dict(self):

@@ -63,6 +63,11 @@ def test_the_activation_reaches_the_convolutions():
     )
 
 
+def test_atari_evaluates_on_another_game():
+    agent = make(AgentDQN, "ALE/Pong-v5", eval_env="ALE/SpaceInvaders-v5", max_episode_steps=5, **ATARI)
+    assert agent.evaluate(1).lengths == [5]
+
+
 def test_atari_says_what_it_does_not_preprocess():
     with pytest.raises(UsageError, match="no-atari-preprocessing"):
         make(AgentDQN, "ALE/Pong-v5", env_kwargs={"obs_type": "ram"})
