@@ -28,7 +28,8 @@ def is_atari(env_id: str) -> bool:
 
 
 def is_emulated(env: Any) -> bool:
-    return type(getattr(env, "unwrapped", env)).__module__.startswith("ale_py")
+    """Whether this is a single game. ale-py's vector environment does its own preprocessing."""
+    return type(getattr(env, "unwrapped", env)).__module__ == "ale_py.env"
 
 
 def make_atari(env_id: str, **keywords: Any) -> gymnasium.Env:
