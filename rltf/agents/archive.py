@@ -122,12 +122,11 @@ class Archive:
         self.finish_loading()
         if not locked:
             directory.lock()
-        try:
-            if not locked:
+            try:
                 directory.require_unused()
-        except UsageError:
-            directory.unlock()
-            raise
+            except UsageError:
+                directory.unlock()
+                raise
         self.directory, self._fresh = directory, not locked
         try:
             self._write_run(directory)

@@ -40,6 +40,11 @@ class Leaf:
         return isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
 
     @property
+    def counts(self) -> Any:
+        """How many values each entry of a categorical leaf can take."""
+        return self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec
+
+    @property
     def image_axes(self) -> Axes | None:
         """The axes of height, width and channels as stored, or None unless it is a picture large enough to convolve."""
         axes = (0, 1, 2) if self.retouch else picture_axes(self.space)
@@ -68,7 +73,7 @@ class Leaf:
                 raise RunError(f"the observation is NaN or infinite in {self.name}")
         elif self.categorical:
             index = value - self.space.start
-            if ((index < 0) | (index >= getattr(self.space, "nvec", getattr(self.space, "n", 0)))).any():
+            if ((index < 0) | (index >= self.counts)).any():
                 raise UsageError(f"{self.name} is {value}, outside its space {self.space}")
 
 

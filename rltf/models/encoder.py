@@ -22,14 +22,11 @@ class Encoder:
         self._low, self._high = (np.array(sign * settings.observation_range, np.float32) for sign in (-1, 1))
         self._images = [(leaf, axes) for leaf in observations.leaves if (axes := leaf.image_axes)]
         others = [leaf for leaf in observations.leaves if not leaf.image_axes]
-        self._boxes = [(leaf.name, leaf.size) for leaf in others if leaf.dtype in (np.float32, np.uint8)]
+        boxes = [leaf for leaf in others if leaf.dtype in (np.float32, np.uint8)]
+        self._boxes = [(leaf.name, leaf.size) for leaf in boxes]
         self._bits = [(leaf.name, leaf.size) for leaf in others if leaf.dtype == np.int8]
         self._categories = [(leaf.name, leaf.size, _categories(leaf)) for leaf in others if leaf.categorical]
-        scales = [
-            np.full(leaf.size, _pixel_scale(leaf) if leaf.dtype == np.uint8 else 1)
-            for leaf in others
-            if leaf.dtype in (np.float32, np.uint8)
-        ]
+        scales = [np.full(leaf.size, _pixel_scale(leaf) if leaf.dtype == np.uint8 else 1) for leaf in boxes]
         scale = np.concatenate([[], *scales], dtype=np.float32)
         self.moments = RunningMoments(scale.size)
         self.affine = np.stack([np.zeros_like(scale), scale])[:, None]
@@ -99,7 +96,7 @@ def _pixel_scale(leaf: Leaf) -> float:
 
 def _categories(leaf: Leaf) -> list[np.ndarray]:
     """The values that each entry of a Discrete or MultiDiscrete can take."""
-    counts = np.ravel(getattr(leaf.space, "nvec", getattr(leaf.space, "n", 0)))
+    counts = np.ravel(leaf.counts)
     return [
         np.arange(count, dtype=np.int64) + int(start)
         for count, start in zip(counts, np.ravel(leaf.space.start), strict=True)
