@@ -66,7 +66,7 @@ class Plan:
 
 
 def make_plan(
-    work: int, convolutions: bool, engine: Engine | Literal["auto"], precision: Precision, threads: int
+    work: int, convolutions: bool, one_torso: bool, engine: Engine | Literal["auto"], precision: Precision, threads: int
 ) -> Plan:
     """Choose from the model's size and the machine, never from timing, and start TensorFlow accordingly.
 
@@ -76,7 +76,7 @@ def make_plan(
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if not threads:
         # The branches of an update (actor, critic, targets) run side by side, which beats splitting each product.
-        threads = 1 if small else min(max(cores // 2, 1), 4)
+        threads = 1 if small else min(cores, 8) if convolutions and one_torso else min(max(cores // 2, 1), 4)
     with contextlib.suppress(RuntimeError):  # The counts freeze when TensorFlow starts: the first agent sets them.
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         tf.config.threading.set_inter_op_parallelism_threads(min(cores, 4))

@@ -1,5 +1,6 @@
 """The one way in which every part gives and takes its state."""
 
+import copy
 import random
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
@@ -47,8 +48,8 @@ def get_state(part: Any) -> Any:
         return part.getstate()
     if isinstance(part, list):
         return [get_state(item) for item in part]
-    if isinstance(part, np.ndarray):
-        return part.copy()
+    if isinstance(part, np.ndarray | set | dict):
+        return copy.deepcopy(part)
     return part.state_dict() if is_stateful(part) else part
 
 

@@ -5,9 +5,26 @@ from rltf.agents.callbacks import Callback
 from rltf.agents.ddpg import AgentDDPG
 from rltf.agents.dqn import AgentDQN
 from rltf.agents.off_policy import OffPolicyAgent
+from rltf.agents.on_policy import OnPolicyAgent
+from rltf.agents.ppo import AgentPPO
+from rltf.agents.rnd import AgentRND
 from rltf.agents.sac import AgentSAC
 from rltf.agents.td3 import AgentTD3
 
-AGENTS: dict[str, type[Agent]] = {agent.name: agent for agent in (AgentDDPG, AgentTD3, AgentSAC, AgentDQN)}
+AGENTS: dict[str, type[Agent]] = {
+    agent.name: agent for agent in (AgentDDPG, AgentTD3, AgentSAC, AgentDQN, AgentPPO, AgentRND)
+}
 
-__all__ = ["AGENTS", "Agent", "AgentDDPG", "AgentDQN", "AgentSAC", "AgentTD3", "Callback", "OffPolicyAgent"]
+__all__ = [
+    "AGENTS",
+    "Agent",
+    "AgentDDPG",
+    "AgentDQN",
+    "AgentPPO",
+    "AgentRND",
+    "AgentSAC",
+    "AgentTD3",
+    "Callback",
+    "OffPolicyAgent",
+    "OnPolicyAgent",
+]

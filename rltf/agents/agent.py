@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +16,7 @@ from rltf.agents.collector import Collector
 from rltf.agents.config import AgentConfig
 from rltf.agents.environments import Environments
 from rltf.agents.evaluation import Evaluation, run_episodes
-from rltf.agents.history import History, push
+from rltf.agents.history import History, push, remember
 from rltf.agents.setup import Setup
 from rltf.agents.threads import TrainThread
 from rltf.agents.training import Training, one_blas_thread
@@ -23,14 +24,16 @@ from rltf.backend import make_plan
 from rltf.envs.atari import is_atari, is_emulated
 from rltf.envs.base import Envs
 from rltf.envs.observations import Frames, batch_size
-from rltf.errors import UsageError, require_memory
+from rltf.errors import RunError, UsageError, require_memory
 from rltf.memory.store import StepStore
 from rltf.models import Model
 from rltf.models.actor import Actor
 from rltf.models.encoder import Encoder
+from rltf.models.learner import Learned
 from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
 from rltf.networks import Architecture, Inputs
+from rltf.networks.layers import Style
 from rltf.optimizers import OptimizerConf
 from rltf.runs.directory import RunDirectory
 from rltf.runs.saved_run import SavedRun
@@ -62,6 +65,8 @@ class Agent(Stateful, ABC):
     object_names: ClassVar[tuple[str, ...]] = ("model_type", "network")
 
     realtime = False
+    follows = False  # whether the train thread works on the round's own steps, as `collect` announces them
+    frozen = False
     updates = 0
 
     def __init__(
@@ -111,20 +116,20 @@ class Agent(Stateful, ABC):
         action_mask: Any = None,
     ) -> tuple[Any, History]:
         """Actions in the environment's own space for one raw observation or a batch, and the state to pass next."""
-        stacks, state, single = self._stack(obs, state, episode_start, action_mask)
-        actions = self.actor.act(stacks) if deterministic else self.sample_actions(stacks, self._predict_rng)
+        stacks, single = self._stack(obs, state, episode_start, action_mask)
+        actions, recurrent_state = self.act(stacks, None if deterministic else self._predict_rng)
         actions = self.environments.actions.to_env(actions)
-        return actions[0] if single else actions, state
+        return actions[0] if single else actions, remember(stacks, recurrent_state)
 
     def value(self, obs: Any, state: History = None, *, action_mask: Any = None) -> Any:
         """The policy's expected return, in the environment's reward units. `state` is as for `predict`."""
-        stacks, _, single = self._stack(obs, state, None, action_mask)
+        stacks, single = self._stack(obs, state, None, action_mask)
         values = self.model.value(self.inputs(stacks)).numpy()
         return float(values[0]) if single else values
 
     def q_value(self, obs: Any, action: Any, state: History = None) -> Any:
         """The expected return of taking `action`, given in the environment's own space, and following the policy."""
-        stacks, _, single = self._stack(obs, state, None, None)
+        stacks, single = self._stack(obs, state, None, None)
         values = self.model.q_value(
             self.inputs(stacks), self.environments.actions.from_env(action, batch_size(stacks))
         ).numpy()
@@ -142,20 +147,13 @@ class Agent(Stateful, ABC):
         self._require_open()
         episodes = check_count("episodes", episodes, least=1)
         streams = Streams(self.config.seed if seed is None else check_count("seed", seed, least=0)).child("evaluation")
-        policy = (
-            self.actor.act
-            if deterministic
-            else functools.partial(self.sample_actions, rng=streams.generator("actions"))
-        )
-
+        policy = functools.partial(self.act, rng=None if deterministic else streams.generator("actions"))
         wrapper_states = self.collector.wrapper_states()
 
         def play(envs: Envs) -> Evaluation:
-            limits = self.config.obs_hist_len, self.config.eval_step_limit
             with one_blas_thread(), envs.visiting(wrapper_states), seeded_random(streams.seed("random")):
-                return run_episodes(
-                    envs, self.action_type(envs.action_space), policy, episodes, streams, *limits, stopping
-                )
+                actions = self.action_type(envs.action_space)
+                return run_episodes(envs, actions, policy, episodes, streams, self.config, stopping)
 
         evaluation = self.collector.borrow(play) if self.setup.single_env else play(self.environments.evaluation)
         if evaluation.cut_short:
@@ -232,6 +230,10 @@ class Agent(Stateful, ABC):
     def round_rows(self) -> int:
         """Steps of each environment in one round."""
 
+    def collect(self, take: Callable[[int], None], thread: TrainThread) -> None:
+        """On the env thread: the round's work, in which `take(n)` takes and stores n steps of each environment."""
+        take(self.round_rows)
+
     @abstractmethod
     def explore(self, stacks: Frames, step: int) -> np.ndarray:
         """On the env thread: the actions to take, in the policy's units."""
@@ -240,8 +242,11 @@ class Agent(Stateful, ABC):
         """On the env thread: one environment's episode is over."""
 
     @abstractmethod
-    def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
-        """The stochastic policy for `predict` and `evaluate`. It must leave training's state alone."""
+    def act(self, stacks: Frames, rng: np.random.Generator | None = None) -> tuple[np.ndarray, np.ndarray | None]:
+        """For `predict` and `evaluate`: the best actions, or with `rng` random ones, and the next recurrent state.
+
+        It must leave training's state alone.
+        """
 
     @abstractmethod
     def can_learn(self) -> bool:
@@ -250,9 +255,6 @@ class Agent(Stateful, ABC):
     @abstractmethod
     def learn(self, thread: TrainThread) -> None:
         """On the train thread: make the updates that are owed, touching nothing that the env thread reads."""
-
-    def look_ahead(self) -> None:
-        """On the env thread, while it waits for the train thread: prepare the next round, changing no result."""
 
     @abstractmethod
     def hand_over(self, last_step: int, step: int) -> None:
@@ -274,6 +276,19 @@ class Agent(Stateful, ABC):
     def inputs(self, stacks: Frames) -> Inputs:
         """Stacks as the model's methods take them."""
         return self.encoder(self.model.ops, stacks, self.encoder.affine)
+
+    def publish_learned(self, calls: list[Learned], step: int) -> None:
+        """At the hand-over: log what the learner's calls reported, and act with the parameters of the last."""
+        for learned in calls:
+            if broken := [name for name, (total, _) in learned.metrics.items() if not math.isfinite(total)]:
+                culprits = [name for name in broken if name.endswith("loss")] or broken
+                raise RunError(f"by step {step}, training gave a NaN or infinite {' and '.join(culprits)}")
+            for name, (total, count) in learned.metrics.items():
+                self.monitor.statistics.add(name, total, count)
+        if calls:
+            if not np.isfinite(calls[-1].acting).all():
+                raise RunError(f"by step {step}, training gave the policy NaN or infinite weights")
+            self.actor.publish(calls[-1].acting)
 
     # The rest
 
@@ -310,14 +325,17 @@ class Agent(Stateful, ABC):
         inputs = self.encoder.shape
         weights, batch_size = config.weight_count(inputs.vector), getattr(config, "batch_size", 1)
         require_memory(BYTES_PER_WEIGHT * weights, "training these networks", f"narrow {label('hidden')}")
-        plan = make_plan(batch_size * weights, bool(inputs.images), config.engine, config.precision, config.threads)
-        architecture = Architecture(inputs, config.activation, config.layer_norm, self.streams, objects.get("network"))
-        self.model = model_type(config, architecture, self.environments.actions.size, plan, opt_confs)
+        choices = config.engine, config.precision, config.threads
+        plan = make_plan(batch_size * weights, bool(inputs.images), config.one_torso, *choices)
+        style = Style(config.activation, config.layer_norm)
+        architecture = Architecture(inputs, style, self.streams, objects.get("network"))
+        spaces = self.environments.observations, self.environments.actions
+        self.model = model_type(config, architecture, *spaces, plan, opt_confs)
         self.actor = Actor(self.model, self.encoder)
 
-    def _stack(self, obs: Any, state: History, episode_start: Any, mask: Any) -> tuple[Frames, History, bool]:
+    def _stack(self, obs: Any, state: History, episode_start: Any, mask: Any) -> tuple[Frames, bool]:
         frames, single = self.environments.observations.batch(obs, mask)
-        return *push(state, frames, episode_start, self.config.obs_hist_len), single
+        return push(state, frames, episode_start, self.config.obs_hist_len, self.config.state_size), single
 
     def _require_open(self) -> None:
         if self._closed:

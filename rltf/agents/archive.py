@@ -116,6 +116,7 @@ class Archive:
         with self.writing():
             agent.setup.config_file().write(saved.directory.path / CONFIG)
             self._rewind_logs(saved)
+            saved.directory.drop_recordings(after=agent.step)
 
     def _start_in(self, directory: RunDirectory, locked: bool = False) -> None:
         """Make `directory` the run's own, with a first checkpoint."""
@@ -173,6 +174,13 @@ class Archive:
             if self.directory:
                 with self.writing():
                     self.directory.checkpoints.write_best(self._best)
+
+    def record(self, step: int, name: str, arrays: dict[str, np.ndarray]) -> None:
+        """At the hand-over of `step`, write arrays for the user to look at."""
+        if self.directory:
+            self.directory.write_recording(step, name, arrays)
+        else:
+            self._agent.console.note("Recordings are not kept, since this agent has no model_dir.")
 
     def writing(self) -> Any:
         return self.directory.writing() if self.directory else contextlib.nullcontext()

@@ -31,7 +31,6 @@ class Collector:
     def collect(self, rows: int, until_episode_ends: bool, keep_steps: bool, halted: Callable[[], bool]) -> None:
         agent = self._agent
         envs, memory, to_env = agent.environments.training, agent.memory, agent.environments.actions.to_env
-        self._seen = []
         for _ in range(rows):
             frames = envs.observe()
             memory.store_frame(frames)
@@ -52,8 +51,12 @@ class Collector:
             if halted():
                 return
 
+    def look(self) -> None:
+        """Store the frames that the next step will act on, starting any episodes that are due."""
+        self._agent.memory.store_frame(self._agent.environments.training.observe())
+
     def take_steps(self) -> Steps | None:
-        """The transitions of the last `collect`, if it kept any."""
+        """The transitions that `collect` has kept since the last call, if any."""
         seen, self._seen = self._seen, []
         if not seen:
             return None

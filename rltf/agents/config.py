@@ -14,6 +14,9 @@ class RunSettings(Settings):
     seed: Count = setting(0, "seed of every random stream", ge=0, fixed="run")
     max_steps: Count = setting(1_000_000, "environment steps to train for", ge=0)
     gamma: float = setting(0.99, "discount", ge=0, le=1)
+    clip_rewards: bool = setting(
+        False, "clip rewards to -1 and 1 for learning; logs keep the true ones", fixed="network"
+    )
     load_model: str = setting("", "start from the networks and normalisers of the run in this directory")
     log_freq: Count = setting(5_000, "steps between rows of statistics", ge=1)
     save_freq: Count = setting(10_000, "steps between checkpoints; 0 for only the first and the last", ge=0)

@@ -8,6 +8,7 @@ from pydantic import field_validator
 from rltf.agents.off_policy import OffPolicyAgent, OffPolicyConfig
 from rltf.envs.actions import DiscreteActions
 from rltf.envs.observations import Frames, ObservationSpec
+from rltf.envs.settings import MaskSettings
 from rltf.exploration import epsilon_greedy
 from rltf.models.dqn import DQN, DQNSettings
 from rltf.schedules import as_schedule
@@ -15,11 +16,10 @@ from rltf.settings import Scheduled, setting, with_defaults
 
 
 @with_defaults(batch_size=64, train_freq=4.0, clip_global_norm=10.0)
-class DQNConfig(DQNSettings, OffPolicyConfig):
+class DQNConfig(DQNSettings, OffPolicyConfig, MaskSettings):
     """Exploration"""
 
     epsilon: Scheduled = setting("linear:1:0.05:0.1", "chance of a random action: a number or a schedule")
-    action_mask: bool = setting(False, "take only the actions that info['action_mask'] allows", fixed="network")
 
     @field_validator("epsilon")
     @classmethod
@@ -31,10 +31,6 @@ class DQNConfig(DQNSettings, OffPolicyConfig):
     def defaults_for(self, observations: ObservationSpec) -> dict[str, Any]:
         """The paper's network ends with the convolution stack's 512 features."""
         return {"hidden": ()} if all(leaf.image_axes for leaf in observations.leaves) else {}
-
-    @property
-    def masks_actions(self) -> bool:
-        return self.action_mask
 
     @property
     def own_target_period(self) -> int:

@@ -71,7 +71,8 @@ class Environments:
             raise UsageError(
                 f"the observation space of {whose} is {observation_space}, but the agent's is {self.observations.space}"
             )
-        if self._action_type(action_space).size != self.actions.size:
+        actions = self._action_type(action_space)
+        if (actions.size, actions.counts) != (self.actions.size, self.actions.counts):
             raise UsageError(f"the action space of {whose} is {action_space}, but the agent's is {self.actions.space}")
 
     def close(self) -> None:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rltf.agents.history import History, push
+from rltf.agents.config import AgentConfig
+from rltf.agents.history import History, push, remember
 from rltf.envs.actions import ActionSpec
 from rltf.envs.base import Envs, Episode
 from rltf.envs.observations import Frames
@@ -45,11 +46,10 @@ class Evaluation:
 def run_episodes(
     envs: Envs,
     actions: ActionSpec,
-    policy: Callable[[Frames], np.ndarray],
+    policy: Callable[[Frames], tuple[np.ndarray, np.ndarray | None]],
     episodes: int,
     streams: Streams,
-    history_length: int,
-    step_limit: int,
+    config: AgentConfig,
     stopping: Callable[[], bool],
 ) -> Evaluation:
     """Each environment plays a fixed share of the episodes, so that short ones are not over-counted."""
@@ -57,7 +57,7 @@ def run_episodes(
     finished: list[Episode] = []
     recent: deque[tuple[Frames, np.ndarray]] = deque(maxlen=max(RECENT_STEPS // envs.count, 1))
     history: History = None
-    cut_short = 0
+    cut_short, step_limit = 0, config.eval_step_limit
     envs.restart(streams)
     envs.steps, envs.finished = 0, []
     while any(owed):
@@ -65,9 +65,12 @@ def run_episodes(
             raise Abandoned
         try:
             frames = {name: frame.copy() for name, frame in envs.observe().items()}
-            stacks, history = push(history, frames, [length == 0 for length in envs.lengths], history_length)
-            recent.append((stacks, policy(stacks)))
-            effects = envs.step(actions.to_env(recent[-1][1]))
+            starts = [length == 0 for length in envs.lengths]
+            stacks = push(history, frames, starts, config.obs_hist_len, config.state_size)
+            chosen, state = policy(stacks)
+            history = remember(stacks, state)
+            recent.append((stacks, chosen))
+            effects = envs.step(actions.to_env(chosen))
         except RunError as error:
             raise RunError(f"in an evaluation, {error}") from None
         if envs.time_limit is None and max(envs.lengths) >= step_limit:

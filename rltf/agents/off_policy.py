@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from abc import abstractmethod
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -16,7 +17,7 @@ from rltf.agents.config import AgentConfig
 from rltf.agents.evaluation import RECENT_STEPS, Evaluation
 from rltf.agents.threads import TrainThread
 from rltf.envs.observations import Frames
-from rltf.errors import RunError, UsageError
+from rltf.errors import UsageError
 from rltf.memory import PrioritizedReplayBuffer, ReplayBuffer, Transitions
 from rltf.models.learner import Learned, Learner
 from rltf.schedules import as_schedule
@@ -41,9 +42,6 @@ class OffPolicyConfig(AgentConfig):
     train_freq: float = setting(1.0, "steps for each update; 0.25 is four updates a step", ge=1e-3)
     update_target_freq: float = setting(0.0, "steps between target updates; 0 for the algorithm's own period", ge=0)
     n_step: Count = setting(1, "rewards in each target before it bootstraps", ge=1, le=1000)
-    clip_rewards: bool = setting(
-        False, "clip rewards to -1 and 1 for learning; logs keep the true ones", fixed="network"
-    )
     prioritized: bool = setting(False, "replay transitions in proportion to a power of their TD error")
     prioritized_alpha: float = setting(0.6, "that power", ge=0, le=1, needs={"prioritized": [True]})
     prioritized_beta: Scheduled = setting(
@@ -113,6 +111,13 @@ class OffPolicyAgent(Agent):
     def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
         """The exploring policy, once the random steps are over."""
 
+    @abstractmethod
+    def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
+        """The stochastic policy for `predict` and `evaluate`. It must leave training's state alone."""
+
+    def act(self, stacks: Frames, rng: np.random.Generator | None = None) -> tuple[np.ndarray, None]:
+        return self.actor.act(stacks) if rng is None else self.sample_actions(stacks, rng), None
+
     @property
     def round_rows(self) -> int:
         config = self.config
@@ -161,15 +166,20 @@ class OffPolicyAgent(Agent):
             self.owed = (self.owed[0] - count * self.owed[1], self.owed[1])
             self.updates += count
 
-    def look_ahead(self) -> None:
-        """Draw the batches that the next round will start with, unless they depend on this one's priorities."""
-        if self._drawn_all and not self.config.prioritized:
+    def collect(self, take: Callable[[int], None], thread: TrainThread) -> None:
+        """With time to spare, also draw the next round's first batches, unless they depend on this one's priorities."""
+        take(self.round_rows)
+        if thread.busy and self._drawn_all and not self.config.prioritized:
             self.memory.publish()
             self._ahead = self.memory.version, self._draw_batches()
 
     def hand_over(self, last_step: int, step: int) -> None:
-        self._publish_learned(step)
         memory = self.memory
+        self.publish_learned([learned for learned, _ in self._learned], step)
+        for learned, cells in self._learned:
+            if learned.errors is not None:
+                memory.reprioritize(cells[: learned.updates], learned.errors)
+        self._learned = []
         memory.publish()
         if memory.head > self.rows_seen:
             self.take_in(self.rows_seen, memory.head)
@@ -212,22 +222,6 @@ class OffPolicyAgent(Agent):
         if draws := self.model.noise_draws:  # Drawn here, it is the same under every engine.
             batches = batches._replace(noise=rng.standard_normal((*shape, draws, self.model.actions), np.float32))
         return self.learner.load(batches), cells
-
-    def _publish_learned(self, step: int) -> None:
-        for learned, cells in self._learned:
-            for name, (total, count) in learned.metrics.items():
-                if not math.isfinite(total):
-                    broken = [name for name, (total, _) in learned.metrics.items() if not math.isfinite(total)]
-                    culprits = [name for name in broken if name.endswith("loss")] or broken
-                    raise RunError(f"by step {step}, training gave a NaN or infinite {' and '.join(culprits)}")
-                self.monitor.statistics.add(name, total, count)
-            if learned.errors is not None:
-                self.memory.reprioritize(cells[: len(learned.errors)], learned.errors)
-        if self._learned:
-            if not np.isfinite(acting := self._learned[-1][0].acting).all():
-                raise RunError(f"by step {step}, training gave the policy NaN or infinite weights")
-            self.actor.publish(acting)
-            self._learned = []
 
     def _mean_q(self, stacks: Frames, actions: np.ndarray) -> float:
         return float(np.mean(self.model.q_value(self.inputs(stacks), actions)))

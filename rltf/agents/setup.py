@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -19,7 +20,7 @@ from rltf.runs.saved_run import SavedRun
 from rltf.settings import label
 
 # Keywords that may hold Python objects, which only making an environment needs.
-ENV_OBJECTS = ("env", "env_kwargs", "wrapper", "eval_env", "eval_env_kwargs")
+ENV_OBJECTS = ("env", "env_kwargs", "wrapper", "eval_env", "eval_env_kwargs", "locate")
 # Those that even acting needs.
 ACTING_OBJECTS = ("model_type", "network")
 # These settings say what to import and look up, and so are checked before the layers below them are known.
@@ -38,6 +39,7 @@ class Setup:
 
     Attributes:
         chosen: the settings that the user gave this time, by keyword or in a file.
+        given: those by keyword.
         missing: the objects that a saved run had and was not given again, where they may yet not be needed.
         source: the run that `load_model` names.
     """
@@ -54,7 +56,7 @@ class Setup:
         self._agent_type, self._saved, self._note = agent_type, saved, note
         given, self.objects = self._sort_keywords(keywords)
         chosen, origins = self._lay_over_file(given, file)
-        self.chosen = set(chosen)
+        self.chosen, self.given = set(chosen), set(given)
         self.preset, base = "", {}
         if saved:
             base = {
@@ -100,7 +102,9 @@ class Setup:
 
     def modules(self) -> list[str]:
         """The user's modules that making the environments imports."""
-        named = map(module_of, [self.config.env, self.config.eval_env, *self._wrappers()])
+        named = map(
+            module_of, [self.config.env, self.config.eval_env, *itertools.chain(*self.config.named_code().values())]
+        )
         return list(dict.fromkeys(filter(None, [*self._saved_imports(), *self.config.imports, *named])))
 
     def require_env(self, name: str) -> None:
@@ -110,12 +114,13 @@ class Setup:
         run = self._saved.directory.given
         if name == "eval_env" and not (self.config.eval_env or "eval_env" in self.objects):
             name = "env"
-        for needed in (name, f"{name}_kwargs", "wrapper"):
+        code = self.config.named_code()
+        for needed in (name, f"{name}_kwargs", *code):
             if needed in self.missing:
                 raise UsageError(
                     f"the run in {run} was made with a Python object as {needed}; pass {label(needed)} again"
                 )
-        named = [] if "wrapper" in self.chosen else [module_of(wrapper) for wrapper in self._wrappers()]
+        named = [module_of(part) for setting, parts in code.items() if setting not in self.chosen for part in parts]
         if name not in {*self.chosen, *self.objects}:
             named += [*self._saved_imports(), module_of(getattr(self.config, name))]
         if blocked := [module for module in dict.fromkeys(named) if module and module not in self.config.imports]:
@@ -191,9 +196,6 @@ class Setup:
     def _saved_imports(self) -> list[str]:
         imports = self._saved.config.settings.get("imports", []) if self._saved else []
         return [str(module) for module in imports] if isinstance(imports, list) else [str(imports)]
-
-    def _wrappers(self) -> list[str]:
-        return [wrapper.partition("=")[0] for wrapper in self.config.wrapper]
 
     def _is_object(self, name: str, value: Any) -> bool:
         if name in ("env_kwargs", "eval_env_kwargs"):

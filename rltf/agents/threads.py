@@ -1,5 +1,6 @@
 """The two threads. The one that calls `train` is the env thread, as windows, renderers and signals require."""
 
+import queue
 import threading
 import time
 from collections.abc import Callable
@@ -9,13 +10,15 @@ Work = Callable[["TrainThread"], None]
 
 
 class TrainThread:
-    """Does one piece of work in each round, beside the env thread's. Without `threaded`, it does it first instead."""
+    """Does one piece of work in each round, beside the env thread's. Without `threaded`, they take turns."""
 
     def __init__(self, threaded: bool) -> None:
         self._go, self._entered, self._done = threading.Event(), threading.Event(), threading.Event()
         self._work: Work | None = None
         self._error: BaseException | None = None
         self._thread = threading.Thread(target=self._serve, name="rltf-train", daemon=True) if threaded else None
+        self._announcements: queue.SimpleQueue[bool] | None = None
+        self._started, self._idle = False, 0.0
         self.cancelled = False  # Long work checks this, and gives up.
         self.worked = self.waited = 0.0  # seconds, in the last round
 
@@ -30,30 +33,55 @@ class TrainThread:
         if self._thread:
             self._thread.join()
 
-    def run_round(self, train: Work | None, collect: Callable[[], None]) -> None:
-        """Returns when both are done. An error in either is raised here, with its own traceback."""
-        self.worked = self.waited = 0.0
+    def run_round(self, train: Work | None, collect: Callable[[], None], follows: bool = False) -> None:
+        """Returns when both are done. An error in either is raised here, with its own traceback.
+
+        Work that `follows` takes up this round's own steps, as the env thread announces them.
+        """
+        self.worked = self.waited = self._idle = 0.0
+        self._announcements = queue.SimpleQueue() if train and follows else None
         if train is None:
             return collect()
         start = time.perf_counter()
-        self._work = train
+        self._work, self._started = train, bool(self._thread) or not follows
         self._entered.clear()
         self._done.clear()
         if self._thread:
             self._go.set()
             self._entered.wait()
-        else:
+        elif not follows:
             self._do_work()
         self.waited = time.perf_counter() - start
-        if not self.failed:
-            collect()
+        try:
+            if not self.failed:
+                collect()
+        finally:
+            if self._announcements:
+                self._announcements.put(False)
         start = time.perf_counter()
+        if not self._started:
+            self._do_work()
         self.finish()
         self.waited += time.perf_counter() - start
 
+    def announce(self) -> None:
+        """On the env thread: another piece of the round is stored."""
+        if self._announcements:
+            self._announcements.put(True)
+
+    def await_announcement(self) -> bool:
+        """On the train thread: wait for the next piece, if the work follows. False if it will never come."""
+        if not self._announcements:
+            return not self.cancelled
+        self.entering()
+        start = time.perf_counter()
+        stored = self._announcements.get()
+        self._idle += time.perf_counter() - start
+        return stored and not self.cancelled
+
     def finish(self) -> None:
         """Wait for the train thread's work, if it has any, and raise its error."""
-        if self._work:
+        if self._started:
             self._done.wait()
         if self._error:
             raise self._error
@@ -84,6 +112,6 @@ class TrainThread:
             self._work(self)
         except BaseException as error:
             self._error = error
-        self.worked = time.perf_counter() - start
+        self.worked = time.perf_counter() - start - self._idle
         self._entered.set()
         self._done.set()

@@ -1,8 +1,8 @@
 """The loop that every agent trains in: rounds, and between them the hand-over.
 
 In a round the env thread takes a block of steps with the policy published last, while the train thread makes the
-updates owed for the block before. Shared things change only at the hand-over, so a run is a function of its settings
-alone, whichever thread is faster.
+updates owed for the block before, or follows this one. Shared things change only at the hand-over, so a run is a
+function of its settings alone, whichever thread is faster.
 """
 
 from __future__ import annotations
@@ -72,6 +72,7 @@ class Training(Stateful):
         for name, (schedule, _) in self._agent.model.schedules.items():
             if (
                 name.endswith("lr")
+                and not self._agent.frozen
                 and target > max(end, self.step)
                 and schedule.value(0) > 0 >= schedule.value(target - 1)
             ):
@@ -115,14 +116,14 @@ class Training(Stateful):
         def halted() -> bool:
             return thread.failed or (agent.realtime and self._signals.received is not None)
 
-        def collect() -> None:
-            with agent.environments.training.own_random():
-                agent.collector.collect(agent.round_rows, agent.realtime, callbacks.want("on_steps"), halted)
-            if thread.busy:
-                agent.look_ahead()
+        def take(rows: int) -> None:
+            agent.collector.collect(rows, agent.realtime, callbacks.want("on_steps"), halted)
 
         self._torn, self._saved_here = True, False
-        thread.run_round(agent.learn if agent.can_learn() else None, collect)
+        agent.collector.take_steps()  # those of a round that failed
+        with agent.environments.training.own_random():
+            learn = agent.learn if agent.can_learn() else None
+            thread.run_round(learn, lambda: agent.collect(take, thread), agent.follows)
         episodes = self._hand_over()
         agent.monitor.tick(thread.waited, thread.worked)
         if steps := agent.collector.take_steps():

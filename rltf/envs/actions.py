@@ -1,6 +1,7 @@
 """Actions in the policy's units, and their translation to the environment's own space."""
 
 import math
+import reprlib
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rltf.envs.observations import MASK, Frames, batch_size
+from rltf.envs.spaces import choice_counts
 from rltf.errors import UsageError
 
 # Environments write "no bound" as the largest float about as often as they write infinity.
@@ -18,7 +20,8 @@ class ActionSpec(ABC):
     """`shape` and `dtype` are those of one action in the policy's units. Every method takes a batch."""
 
     space: Any
-    size: int  # the dimensions of a continuous action, or the number of discrete ones
+    size: int  # the dimensions of a continuous action, or the sum of `counts`
+    counts: tuple[int, ...] = ()  # how many values each entry of a discrete action can take
     shape: tuple[int, ...]
     dtype: type
 
@@ -39,8 +42,11 @@ class ActionSpec(ABC):
         """A uniformly random action for each of these observations."""
 
 
-class BoundedActions(ActionSpec):
-    """A Box of any shape, as a flat vector in which -1 and 1 are the bounds."""
+class ContinuousActions(ActionSpec):
+    """A Box of any shape, as a flat vector in which -1 and 1 are the bounds.
+
+    An entry that lacks a bound keeps the environment's scale. Actions are clipped on their way to the environment.
+    """
 
     dtype = np.float32
 
@@ -50,14 +56,21 @@ class BoundedActions(ActionSpec):
         self.space, self.size = space, math.prod(space.shape)
         self.shape = (self.size,)
         self._low, self._high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)
-        for name, bound in (("lower", self._low), ("upper", self._high)):
-            for index in np.flatnonzero(np.abs(bound) > _UNBOUNDED):
-                raise UsageError(
-                    f"this agent squashes actions into their bounds, but the {name} bound of action {index} is "
-                    f"{bound[index]:g}; give the action space finite bounds"
-                )
-        self._centre, self._radius = (self._high + self._low) / 2, (self._high - self._low) / 2
+        has_low, has_high = np.abs(self._low) <= _UNBOUNDED, np.abs(self._high) <= _UNBOUNDED
+        low = np.where(has_low, self._low, np.where(has_high, self._high - 2, -1))
+        high = np.where(has_high, self._high, low + 2)
+        self._centre, self._radius = (high + low) / 2, (high - low) / 2
         self._whole = np.dtype(space.dtype).kind != "f"
+
+    @property
+    def limits(self) -> np.ndarray:
+        """The lowest and the highest action, [2, size], in the policy's units."""
+        return self.from_env(np.clip([self._low, self._high], -_UNBOUNDED, _UNBOUNDED), 2)
+
+    @property
+    def log_volume(self) -> float:
+        """Of the policy's unit cube in the environment's units, by which a density there is divided."""
+        return float(np.log(self._radius[self._radius > 0]).sum())
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         scaled = np.minimum(np.maximum(actions * self._radius + self._centre, self._low), self._high)
@@ -79,26 +92,66 @@ class BoundedActions(ActionSpec):
         return rng.uniform(-reach, reach, (batch_size(stacks), self.size)).astype(np.float32)
 
 
-class DiscreteActions(ActionSpec):
-    """A Discrete space, as indices from zero."""
+class BoundedActions(ContinuousActions):
+    """For policies that squash their actions into the bounds."""
 
-    shape = ()
+    def __init__(self, space: spaces.Space) -> None:
+        super().__init__(space)
+        for name, bound in (("lower", self._low), ("upper", self._high)):
+            for index in np.flatnonzero(np.abs(bound) > _UNBOUNDED):
+                raise UsageError(
+                    f"this agent squashes actions into their bounds, but the {name} bound of action {index} is "
+                    f"{bound[index]:g}; give the action space finite bounds"
+                )
+
+
+class Choices(ActionSpec):
+    """A MultiDiscrete or MultiBinary of any shape, as a flat vector of indices from zero."""
+
     dtype = np.int64
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space, self.counts = space, choice_counts(space)
+        self.size, self.shape = sum(self.counts), (len(self.counts),)
+        self._start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        return (actions + self._start).astype(self.space.dtype).reshape(-1, *self.space.shape)
+
+    def from_env(self, actions: Any, count: int) -> np.ndarray:
+        if np.size(actions) == count * len(self.counts):
+            indices = np.reshape(actions, (count, -1)) - self._start
+            if ((indices >= 0) & (indices < self.counts) & (indices % 1 == 0)).all():
+                return indices.astype(np.int64).reshape(count, *self.shape)
+        raise UsageError(f"expected {count} actions of {self.space}, not {reprlib.repr(actions)}")
+
+    def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
+        scores = rng.random((batch_size(stacks), self.size))
+        return self._highest(scores + stacks[MASK][:, -1] if MASK in stacks else scores)
+
+    def _highest(self, scores: np.ndarray) -> np.ndarray:
+        parts = np.split(scores, np.cumsum(self.counts)[:-1], axis=1)
+        return np.stack([part.argmax(axis=1) for part in parts], axis=1)
+
+
+class DiscreteActions(Choices):
+    """A Discrete space, as indices from zero."""
 
     def __init__(self, space: spaces.Space) -> None:
         if not isinstance(space, spaces.Discrete):
             raise UsageError(f"this agent needs Discrete actions, but the environment's are {space}")
-        self.space, self.size, self._start = space, int(space.n), int(space.start)
+        super().__init__(space)
+        self.shape = ()
 
-    def to_env(self, actions: np.ndarray) -> np.ndarray:
-        return (actions + self._start if self._start else actions).astype(self.space.dtype)
+    def _highest(self, scores: np.ndarray) -> np.ndarray:
+        return scores.argmax(axis=1)
 
-    def from_env(self, actions: Any, count: int) -> np.ndarray:
-        indices = np.ravel(actions) - self._start
-        if len(indices) != count or not np.isin(indices, np.arange(self.size)).all():
-            raise UsageError(f"expected {count} actions of {self.space}, not {actions!r}")
-        return indices.astype(np.int64)
 
-    def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
-        scores = rng.random((batch_size(stacks), self.size))
-        return (scores + stacks[MASK][:, -1] if MASK in stacks else scores).argmax(axis=1)
+def any_actions(space: spaces.Space) -> ActionSpec:
+    if isinstance(space, spaces.Box):
+        return ContinuousActions(space)
+    if not choice_counts(space):
+        raise UsageError(
+            f"actions must be a Box, Discrete, MultiDiscrete or MultiBinary, but the environment's are {space}"
+        )
+    return DiscreteActions(space) if isinstance(space, spaces.Discrete) else Choices(space)

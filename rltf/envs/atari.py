@@ -10,6 +10,7 @@ from rltf.state import State
 
 # The rest of that preprocessing, which the buffer does.
 ATARI_SETTINGS = {"obs_hist_len": 4, "clip_rewards": True}
+ROOM_ADDRESSES = {"montezuma_revenge": 3, "pitfall": 1}  # in the console's RAM
 
 
 def register_games() -> bool:
@@ -42,7 +43,40 @@ def make_atari(env_id: str, **keywords: Any) -> gymnasium.Env:
     register_games()
     options = {"disable_env_checker": True, **keywords, "frameskip": 1, "obs_type": "grayscale"}
     env = Emulator(gymnasium.make(env_id, **options))
-    return AtariPreprocessing(env, 0 if keywords.get("continuous") else 30, keywords.get("frameskip", 4))
+    game = AtariPreprocessing(env, 0 if keywords.get("continuous") else 30, keywords.get("frameskip", 4))
+    return Rooms(game, ROOM_ADDRESSES[game_of(env)]) if game_of(env) in ROOM_ADDRESSES else game
+
+
+def game_of(env: Any) -> str | None:
+    return env.unwrapped._game if is_emulated(env) else None
+
+
+def locate_in_montezuma(env: Any) -> tuple[int, int]:
+    """The row and column of the screen at the middle of the player, from the console's RAM."""
+    x, height = env.unwrapped.ale.getRAM()[42:44].tolist()
+    return 318 - height, x + 3
+
+
+class Rooms(gymnasium.Wrapper):
+    """Reports the set of the rooms that the episode has visited, as `info["rooms"]`."""
+
+    def __init__(self, env: gymnasium.Env, address: int) -> None:
+        super().__init__(env)
+        self._ale, self._address = env.get_wrapper_attr("ale"), address
+        self._visited: frozenset[int] = frozenset()
+
+    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**options)
+        self._visited = frozenset()
+        return observation, self._with_rooms(info)
+
+    def step(self, action: Any) -> Any:
+        *outcome, info = self.env.step(action)
+        return *outcome, self._with_rooms(info)
+
+    def _with_rooms(self, info: dict[str, Any]) -> dict[str, Any]:
+        self._visited |= {int(self._ale.getRAM()[self._address])}
+        return info | {"rooms": self._visited}
 
 
 class Emulator(gymnasium.Wrapper):

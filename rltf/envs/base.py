@@ -5,8 +5,8 @@ import copy
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from rltf.errors import RunError, UsageError
 from rltf.state import GENERATORS, State, by_class_name, get_state, is_stateful, same_state
 from rltf.streams import Streams
 
-SUCCESS = "is_success"
+SUCCESS, ROOMS = "is_success", "rooms"  # entries of info that are logged unasked
 _NUMBERS = (int, float, np.number, np.bool_, np.ndarray)
 
 
@@ -34,6 +34,8 @@ class Episode:
     return_: float
     length: int
     info: dict[str, float]
+    visited: dict[str, Set[Any]] = field(default_factory=dict)  # the entries of `info` that count a set
+    test: bool = False  # whether its environment is one that is never trained on
 
 
 class Effect(NamedTuple):
@@ -76,7 +78,7 @@ class Envs(ABC):
         self.frames = self.observations.zeros(count)
         self.steps = 0
         self.finished: list[Episode] = []  # The caller empties it.
-        self._info_keys = settings.info_keys
+        self._info_keys, self._first_test = settings.info_keys, count - settings.test_count
         self._assigned: set[str] = set()
         self._ended: list[int]
         self._random: tuple[Any, ...]
@@ -114,11 +116,19 @@ class Envs(ABC):
 
     def finish(self, index: int, info: dict[str, Any]) -> None:
         """End an environment's episode."""
-        metrics = {key: _metric(key, info[key]) for key in self._info_keys if info.get(key) is not None}
+        visited = {key: frozenset(info[key]) for key in (*self._info_keys, ROOMS) if isinstance(info.get(key), Set)}
+        info = info | {key: len(members) for key, members in visited.items()} if visited else info
+        metrics = {key: _metric(key, info[key]) for key in (*self._info_keys, *visited) if info.get(key) is not None}
         if SUCCESS not in metrics and isinstance(info.get(SUCCESS), _NUMBERS) and np.size(info[SUCCESS]) == 1:
             metrics = {SUCCESS: _metric(SUCCESS, info[SUCCESS]), **metrics}  # Unasked, so no other value is an error.
-        self.finished.append(Episode(self.steps, index, self._returns[index], self.lengths[index], metrics))
+        totals = self._returns[index], self.lengths[index]
+        self.finished.append(Episode(self.steps, index, *totals, metrics, visited, index >= self._first_test))
         self._drop_episode(index)
+
+    def just_finished(self, index: int) -> Episode | None:
+        """The episode that this environment's last step ended, if it did and that is still in `finished`."""
+        latest = (episode for episode in self.finished[: -self.count - 1 : -1] if episode.env == index)
+        return next(latest, None) if not self.lengths[index] and index in self._ended else None
 
     def restart(self, streams: Streams) -> None:
         """Drop the running episodes, and seed the next ones."""
@@ -274,4 +284,4 @@ def _metric(key: str, value: Any) -> float:
     try:
         return as_reward(value)
     except UsageError:
-        raise UsageError(f"info[{key!r}] cannot be logged: {value!r} is not one number") from None
+        raise UsageError(f"info[{key!r}] cannot be logged: {value!r} is neither one number nor a set") from None

@@ -1,9 +1,9 @@
 """Observations of any structure, as a flat dict of arrays called frames."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,12 @@ from rltf.errors import RunError, UsageError
 Frames = dict[str, np.ndarray]
 
 SMALLEST_IMAGE = 36  # The DQN convolutions leave one pixel of this height or width.
+# Entries of frames and stacks that are no part of the observation.
 MASK = "action_mask"
+STATE = "recurrent_state"  # [batch, size], as it was before the newest frame
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Leaf:
     """One array of an observation."""
 
@@ -30,6 +32,7 @@ class Leaf:
     shape: tuple[int, ...]  # as stored
     dtype: np.dtype  # as stored
     retouch: Callable[[np.ndarray], np.ndarray] | None
+    view: bool = False  # a small picture that rltf has cut from another
 
     @property
     def size(self) -> int:
@@ -40,6 +43,10 @@ class Leaf:
         return isinstance(self.space, spaces.Discrete | spaces.MultiDiscrete)
 
     @property
+    def is_box(self) -> bool:
+        return isinstance(self.space, spaces.Box)
+
+    @property
     def counts(self) -> Any:
         """How many values each entry of a categorical leaf can take."""
         return self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec
@@ -48,7 +55,7 @@ class Leaf:
     def image_axes(self) -> Axes | None:
         """The axes of height, width and channels as stored, or None unless it is a picture large enough to convolve."""
         axes = (0, 1, 2) if self.retouch else picture_axes(self.space)
-        return axes if axes and min(self.shape[axes[0]], self.shape[axes[1]]) >= SMALLEST_IMAGE else None
+        return axes if axes and (self.view or min(self.shape[axes[0]], self.shape[axes[1]]) >= SMALLEST_IMAGE) else None
 
     def pick(self, observation: Any) -> np.ndarray:
         """This leaf of one observation or a batch, in its stored type. It may share memory with the observation."""
@@ -80,10 +87,19 @@ class Leaf:
 class ObservationSpec:
     """Turns a space's observations into frames and back. Boxes are stored as float32, unless they are uint8."""
 
-    def __init__(self, space: spaces.Space, retouch: Retouch | None = None, masked_actions: int = 0) -> None:
-        """With `masked_actions`, the frames also hold which of that many actions are allowed."""
-        self.space, self.masked_actions = space, masked_actions
-        self.leaves = [_leaf(path, part, retouch) for path, part in leaf_spaces(space)]
+    def __init__(
+        self, space: spaces.Space, retouch: Retouch | None = None, mask_counts: tuple[int, ...] = (), view: Any = None
+    ) -> None:
+        """With `mask_counts`, the frames also hold which of that many values each entry of an action may take.
+
+        `view` is the key of a picture that is convolved however small it is, and never retouched.
+        """
+        self.space, self.masked_actions = space, sum(mask_counts)
+        self._mask_starts = np.cumsum((0, *mask_counts))[:-1]
+        self.leaves = [
+            dataclasses.replace(_leaf(path, part, None), view=True) if path == (view,) else _leaf(path, part, retouch)
+            for path, part in leaf_spaces(space)
+        ]
         if not sum(leaf.size for leaf in self.leaves):
             raise UsageError(f"the observation space {space} is empty")
         if retouch and not any(leaf.retouch for leaf in self.leaves):
@@ -133,7 +149,7 @@ class ObservationSpec:
         allowed = np.asarray(mask, bool)
         if allowed.shape != (*batch, self.masked_actions):
             raise UsageError(f"{MASK} has the shape {allowed.shape}; expected {(*batch, self.masked_actions)}")
-        if not allowed.any(axis=-1).all():
+        if not np.logical_or.reduceat(allowed, self._mask_starts, axis=-1).all():
             raise UsageError(f"{MASK} allows no action, in an episode that has not terminated")
         return allowed
 

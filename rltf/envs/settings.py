@@ -1,12 +1,15 @@
 """The settings that say which environments to make."""
 
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
 
 from gymnasium import spaces
 
 from rltf.envs.observations import ObservationSpec
 from rltf.envs.pictures import Retouch
-from rltf.settings import Count, Keywords, Names, Settings, Widths, setting
+from rltf.envs.spaces import choice_counts
+from rltf.errors import UsageError
+from rltf.settings import Count, Keywords, Names, Settings, Widths, label, setting
 
 
 class EnvSettings(Settings):
@@ -30,11 +33,40 @@ class EnvSettings(Settings):
     )
     render: Literal["none", "train", "eval", "both"] = setting("none", "show the first environment in a window")
 
+    def named_code(self) -> dict[str, list[str]]:
+        """By setting, the user's code that is wrapped around every environment, as module:Name."""
+        return {"wrapper": [wrapper.partition("=")[0] for wrapper in self.wrapper]}
+
+    def own_wrappers(self, objects: Mapping[str, Any]) -> list[Callable[..., Any]]:
+        """What the agent itself wraps around the user's wrappers."""
+        return []
+
     @property
-    def masks_actions(self) -> bool:
+    def mask_wanted(self) -> bool:
         return False
+
+    @property
+    def test_count(self) -> int:
+        """How many of the last environments are logged and never trained on."""
+        return 0
+
+    @property
+    def view_key(self) -> str | None:
+        return None
 
     def observation_spec(self, observation_space: spaces.Space, action_space: spaces.Space) -> ObservationSpec:
         retouch = Retouch((self.image_size * 2)[:2], self.grayscale) if self.image_size or self.grayscale else None
-        masked = int(action_space.n) if self.masks_actions and isinstance(action_space, spaces.Discrete) else 0
-        return ObservationSpec(observation_space, retouch, masked)
+        counts = choice_counts(action_space) if self.mask_wanted else ()
+        if self.mask_wanted and not counts:
+            raise UsageError(f"{label('action_mask')} needs discrete actions, but the environment's are {action_space}")
+        return ObservationSpec(observation_space, retouch, counts, self.view_key)
+
+
+class MaskSettings(EnvSettings):
+    """Action masks"""
+
+    action_mask: bool = setting(False, "take only the actions that info['action_mask'] allows", fixed="network")
+
+    @property
+    def mask_wanted(self) -> bool:
+        return self.action_mask

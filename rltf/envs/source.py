@@ -31,7 +31,7 @@ class EnvSource:
 
     def __init__(self, settings: EnvSettings, objects: Mapping[str, Any]) -> None:
         self._given = {name: objects.get(name, getattr(settings, name)) for name in EnvSettings.model_fields}
-        self._settings = settings
+        self._settings, self._objects = settings, objects
 
     @property
     def has_eval_env(self) -> bool:
@@ -52,7 +52,7 @@ class EnvSource:
     def _make(self, env: Any, keywords: dict[str, Any], count: int, streams: Streams, render: bool) -> Envs:
         wrappers = [
             find_wrapper(wrapper) if isinstance(wrapper, str) else wrapper for wrapper in self._given["wrapper"]
-        ]
+        ] + self._settings.own_wrappers(self._objects)
         maker = find_env(env) if isinstance(env, str) else env
         if is_instance(maker) and (keywords or render):
             raise UsageError("env_kwargs and render cannot apply to an environment that is already made")
@@ -64,7 +64,7 @@ class EnvSource:
                 raise UsageError(f"{label('n_envs')} is {count}, but the vector environment has {vector.num_envs}")
             if type(vector) is not SyncVectorEnv:
                 if wrappers or self._settings.max_episode_steps:
-                    raise UsageError("wrapper and max_episode_steps cannot reach inside this vector environment")
+                    raise UsageError("wrappers and max_episode_steps cannot reach inside this vector environment")
                 return VectorEnvs(vector, streams, self._settings, owned=not is_instance(maker))
             members = list(vector.envs)  # Stepped one by one they are faster, and can be resumed exactly.
         elif count > 1:

@@ -1,5 +1,6 @@
 """Spaces as plain data, so that a checkpoint can hold them, and from old gym without importing it."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,15 @@ def build_space(data: State) -> spaces.Space:
             return spaces.Dict({key: build_space(part) for key, part in data["spaces"].items()})
         case _:
             return spaces.Tuple([build_space(part) for part in data["spaces"]])
+
+
+def choice_counts(space: spaces.Space) -> tuple[int, ...]:
+    """How many values each entry of a Discrete, MultiDiscrete or MultiBinary can take. Empty for other spaces."""
+    if isinstance(space, spaces.MultiBinary):
+        return (2,) * math.prod(space.shape)
+    if isinstance(space, spaces.MultiDiscrete):
+        return tuple(space.nvec.ravel().tolist())
+    return (int(space.n),) if isinstance(space, spaces.Discrete) else ()
 
 
 def leaf_spaces(space: spaces.Space, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], spaces.Space]]:

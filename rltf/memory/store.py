@@ -26,12 +26,25 @@ class StepStore:
         rows: the capacity.
         frame, action: examples that give the shapes and types, with the environments on the first axis.
         obs_hist_len: frames in a stack. An episode's first frame stands in for those before it.
+        notes: examples of further columns, which `store_notes` fills.
+        sized_by: the setting to name if the store would not fit in memory.
     """
 
-    def __init__(self, rows: int, frame: Frames, action: np.ndarray, obs_hist_len: int = 1) -> None:
-        self.capacity, self.n_envs, self.obs_hist_len = rows, len(action), obs_hist_len
-        needed = rows * (sum(part.nbytes for part in frame.values()) + action.nbytes + 11 * self.n_envs)
-        require_memory(needed, "the buffer", f"lower {label('memory_size')}")
+    kept_ends: tuple[int, ...] = (TRUNCATED,)  # the ends whose last observation is kept
+
+    def __init__(
+        self,
+        rows: int,
+        frame: Frames,
+        action: np.ndarray,
+        obs_hist_len: int = 1,
+        notes: Rows | None = None,
+        sized_by: str = "memory_size",
+    ) -> None:
+        self.capacity, self.n_envs, self.obs_hist_len, notes = rows, len(action), obs_hist_len, notes or {}
+        needed = rows * (sum(part.nbytes for part in (*frame.values(), *notes.values(), action)) + 11 * self.n_envs)
+        require_memory(needed, "the buffer", f"lower {label(sized_by)}")
+        self._notes = {name: self._column(part) for name, part in notes.items()}
         self.head = 0  # the row being written
         self._oldest_loaded = self._cuts = 0
         self._frames = {name: self._column(part) for name, part in frame.items()}
@@ -82,6 +95,12 @@ class StepStore:
             return {name: column[cells, None] for name, column in self._frames.items()}
         return self._stacks(self.head * self.n_envs + np.arange(self.n_envs))
 
+    def store_notes(self, notes: Rows) -> None:
+        """Store what the policy made of those stacks."""
+        cells = self._slice(self.head)
+        for name, column in self._notes.items():
+            column[cells] = notes[name]
+
     def store_effect(
         self,
         action: ArrayLike,
@@ -91,17 +110,20 @@ class StepStore:
         next_frame: Frames | None = None,
         skipped: Sequence[int] = (),
     ) -> None:
-        """Complete the row with what the step did. `next_frame` is needed only if an episode was truncated."""
+        """Complete the row with what the step did. `next_frame` is needed only if an episode was truncated.
+
+        A step that is both terminated and truncated is terminal.
+        """
         cells = self._slice(self.head)
         self._action[cells], self._reward[cells], self._end[cells] = action, reward, RUNNING
         if any(terminated) or any(truncated):
             for env in range(self.n_envs):
-                if terminated[env]:  # A step that is both is terminal.
-                    self._end[cells.start + env] = TERMINATED
-                elif truncated[env]:
-                    if next_frame is None:
-                        raise ValueError("a truncated episode needs its last observation, as next_frame")
-                    self._truncate(self.head, env, {name: part[env] for name, part in next_frame.items()})
+                if terminated[env] or truncated[env]:
+                    end = self._end[cells.start + env] = TERMINATED if terminated[env] else TRUNCATED
+                    if end in self.kept_ends:
+                        if next_frame is None:
+                            raise ValueError("a truncated episode needs its last observation, as next_frame")
+                        self._keep_last(self.head, env, {name: part[env] for name, part in next_frame.items()})
         for env in skipped:
             self._end[cells.start + env], self._has_skipped = SKIPPED, True
         self._head_has_frame = False
@@ -114,12 +136,14 @@ class StepStore:
             frame = self.frames_of(self.head, self.head + 1)
         for env in envs if self.head else ():
             if self._end[self._slice(self.head - 1)][env] == RUNNING:
-                self._truncate(self.head - 1, env, {name: part[env] for name, part in frame.items()})
+                self._keep_last(self.head - 1, env, {name: part[env] for name, part in frame.items()})
+                self._end[self._slice(self.head - 1).start + env] = TRUNCATED
         self._head_has_frame = False
 
-    def frames_of(self, start: int, stop: int) -> Frames:
-        """Copies of the frames in these rows, [cell, ...]."""
+    def frames_of(self, start: int, stop: int, envs: np.ndarray | None = None) -> Frames:
+        """Copies of the frames in these rows, [cell, ...], of these environments or of all."""
         places = self._places(start, stop)
+        places = places if envs is None else places.reshape(-1, self.n_envs)[:, envs].ravel()
         return {name: column.take(places, axis=0) for name, column in self._frames.items()}
 
     def actions_of(self, start: int, stop: int) -> np.ndarray:
@@ -131,10 +155,10 @@ class StepStore:
         return self._stacks(cells), self._take(self._action, cells)
 
     def export_rows(self, start: int, stop: int) -> Rows:
-        """These rows as arrays by cell, with the last frames of the truncated episodes among them, in order."""
+        """These rows as arrays by cell, with the kept last frames of the episodes that end in them, in order."""
         places = self._places(start, stop)
         rows = {name: column.take(places, axis=0) for name, column in self._columns().items()}
-        slots = self._last_slot[places[rows["end"] == TRUNCATED]]
+        slots = self._last_slot[places[np.isin(rows["end"], self.kept_ends)]]
         return rows | {f"last_frame/{name}": pool[slots] for name, pool in self._last_frames.items()}
 
     def import_rows(self, start: int, rows: Rows) -> None:
@@ -147,10 +171,10 @@ class StepStore:
             column[places] = rows[name][-len(places) :]
         self.head = stop
         self._has_skipped |= bool((rows["end"] == SKIPPED).any())
-        for index, cell in enumerate(np.flatnonzero(rows["end"] == TRUNCATED).tolist()):
+        for index, cell in enumerate(np.flatnonzero(np.isin(rows["end"], self.kept_ends)).tolist()):
             row, env = divmod(start * self.n_envs + cell, self.n_envs)
             if row >= self.first:
-                self._truncate(row, env, {name: rows[f"last_frame/{name}"][index] for name in self._frames})
+                self._keep_last(row, env, {name: rows[f"last_frame/{name}"][index] for name in self._frames})
 
     def _stacks(self, cells: np.ndarray) -> Frames:
         """[..., time, *frame] for cells of any shape."""
@@ -165,16 +189,22 @@ class StepStore:
         stacks = self._stacks(cells + self.n_envs)
         truncated = np.nonzero(end == TRUNCATED)
         if truncated[0].size:
-            slots = self._take(self._last_slot, cells[truncated])
-            before = self._stacks(cells[truncated])
-            for name, stack in stacks.items():
-                stack[truncated] = np.concatenate([before[name][:, 1:], self._last_frames[name][slots, None]], axis=1)
+            for name, last in self._last_stacks(cells[truncated]).items():
+                stacks[name][truncated] = last
         return stacks
+
+    def _last_stacks(self, cells: np.ndarray) -> Frames:
+        """The stacks that end with the kept last observations after these steps."""
+        slots, before = self._take(self._last_slot, cells), self._stacks(cells)
+        return {
+            name: np.concatenate([before[name][:, 1:], pool[slots, None]], axis=1)
+            for name, pool in self._last_frames.items()
+        }
 
     def _take(self, column: np.ndarray, cells: np.ndarray) -> np.ndarray:
         return column.take(cells % len(column), axis=0)
 
-    def _truncate(self, row: int, env: int, last_frame: Frames) -> None:
+    def _keep_last(self, row: int, env: int, last_frame: Frames) -> None:
         if self._slots_in_use and self._slots_in_use[0][0] < self.first:
             slot = self._slots_in_use.popleft()[1]
         else:
@@ -186,11 +216,11 @@ class StepStore:
                 self._last_frames[name] = pool = larger
             pool[slot] = last_frame[name]
         self._slots_in_use.append((row, slot))
-        place = self._slice(row).start + env
-        self._last_slot[place], self._end[place] = slot, TRUNCATED
+        self._last_slot[self._slice(row).start + env] = slot
 
     def _columns(self) -> Rows:
         frames = {f"frame/{name}": column for name, column in self._frames.items()}
+        frames |= {f"note/{name}": column for name, column in self._notes.items()}
         return frames | {"action": self._action, "reward": self._reward, "end": self._end, "age": self._age}
 
     def _column(self, example: np.ndarray) -> np.ndarray:

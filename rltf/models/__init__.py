@@ -3,7 +3,10 @@
 from rltf.models.ddpg import DDPG
 from rltf.models.dqn import DQN
 from rltf.models.model import Model
+from rltf.models.on_policy import OnPolicyModel
+from rltf.models.ppo import PPO
+from rltf.models.rnd import RND
 from rltf.models.sac import SAC
 from rltf.models.td3 import TD3
 
-__all__ = ["DDPG", "DQN", "SAC", "TD3", "Model"]
+__all__ = ["DDPG", "DQN", "PPO", "RND", "SAC", "TD3", "Model", "OnPolicyModel"]

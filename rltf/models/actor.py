@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from rltf.backend import tf
 from rltf.envs.observations import Frames
 from rltf.models.encoder import Encoder
 from rltf.models.model import Model
+from rltf.models.tracing import Traced
 from rltf.networks.ops import Array, NumpyOps, Ops, TensorOps
 from rltf.networks.weights import split_tensor
 
@@ -40,30 +42,19 @@ class Actor:
             for name, part in self._network.layout.split(parameters).items()
         }
 
-    def act(self, stacks: Frames, head: Head | None = None, *extra: np.ndarray, params: Any = None) -> np.ndarray:
-        """Actions in the policy's units: the best ones, or those that `head` picks."""
+    def act(self, stacks: Frames, head: Head | None = None, *extra: np.ndarray, params: Any = None) -> Any:
+        """Actions in the policy's units: the best ones, or whatever `head` makes of the outputs."""
         head = head or self._model.best_action
         params = self._params if params is None else params
         if self._numpy:
             return self._forward(self._numpy, head, params, stacks, self._encoder.affine, extra)
         if head not in self._compiled:
-            self._compiled[head] = self._compile(head, stacks, extra)
-        arrays = (self._encoder.affine, *(stacks[name] for name in sorted(stacks)), *extra)
-        return self._compiled[head](params, *map(tf.constant, arrays)).numpy()
+            self._compiled[head] = Traced(functools.partial(self._forward_flat, head))
+        return self._compiled[head](params, stacks, self._encoder.affine, extra)
 
     def _forward(self, ops: Ops, head: Head, params: Any, stacks: Frames, affine: Array, extra: Any) -> Array:
         obs = self._encoder(ops, stacks, affine)
         return head(ops, self._network(ops, params, obs), obs, *extra)
 
-    def _compile(self, head: Head, stacks: Frames, extra: tuple[np.ndarray, ...]) -> Any:
-        names = sorted(stacks)
-
-        def forward(flat: tf.Tensor, affine: tf.Tensor, *rest: tf.Tensor) -> tf.Tensor:
-            params = split_tensor(self._network.layout, flat)
-            return self._forward(
-                TensorOps(), head, params, dict(zip(names, rest, strict=False)), affine, rest[len(names) :]
-            )
-
-        fixed = [tf.TensorSpec(array.shape) for array in (self.parameters, self._encoder.affine)]
-        batched = [tf.TensorSpec((None, *x.shape[1:]), x.dtype) for x in (*(stacks[name] for name in names), *extra)]
-        return tf.function(forward, autograph=False).get_concrete_function(*fixed, *batched)
+    def _forward_flat(self, head: Head, flat: tf.Tensor, *inputs: Any) -> Any:
+        return self._forward(TensorOps(), head, split_tensor(self._network.layout, flat), *inputs)

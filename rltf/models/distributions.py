@@ -2,35 +2,105 @@
 
 from __future__ import annotations
 
+import functools
 import math
+
+import numpy as np
 
 from rltf.backend import tf
 from rltf.networks.ops import Array, Ops
 
 LOG_STD_RANGE = (-20.0, 2.0)
+MASKED = np.float32(-1e9)  # the logit of a forbidden action; infinity would make a NaN of the entropy
 
 
-class SquashedGaussian:
-    """tanh(u) with u ~ N(mean, std^2). `outputs` is [batch, 2 x actions]: the means, then the log-deviations."""
+class Categorical:
+    """Independent choices among `counts` values each. `logits` is [batch, sum(counts)], and an action has `shape`."""
+
+    def __init__(self, ops: Ops, logits: Array, counts: tuple[int, ...], shape: tuple[int, ...]) -> None:
+        self._ops, self._flat, self._counts, self._shape = ops, logits, counts, shape
+
+    @staticmethod
+    def noise(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        return rng.gumbel(size=shape).astype(np.float32)
+
+    def mode(self) -> Array:
+        return self._ops.argmax(self._by_choice(self._flat))
+
+    def sample(self, noise: Array) -> Array:
+        """The largest of the logits plus Gumbel noise is a draw from their softmax."""
+        return self._ops.argmax(self._by_choice(self._flat + noise))
+
+    @functools.cached_property
+    def log_probs(self) -> tf.Tensor:
+        """[batch, *shape, values]"""
+        return tf.nn.log_softmax(self._by_choice(self._flat))
+
+    def log_prob(self, action: tf.Tensor) -> tf.Tensor:
+        return self._total(tf.one_hot(action, max(self._counts)) * self.log_probs)
+
+    def entropy(self) -> tf.Tensor:
+        return -self._total(tf.exp(self.log_probs) * self.log_probs)
+
+    def _total(self, terms: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(terms, axis=[1, 2] if self._shape else 1)
+
+    def _by_choice(self, flat: Array) -> Array:
+        """[batch, *shape, values]. A choice among fewer values than another is filled up with forbidden ones."""
+        if not self._shape:
+            return flat
+        counts, values = np.array(self._counts)[:, None], np.arange(max(self._counts))
+        if (counts == len(values)).all():
+            return self._ops.reshape(flat, (-1, len(counts), len(values)))
+        columns = counts.cumsum(axis=0) - counts + np.minimum(values, counts - 1)
+        return self._ops.where(values < counts, self._ops.take(flat, columns), MASKED)
+
+
+class Gaussian:
+    """N(mean, std^2) in each dimension. `outputs` is [batch, 2 x actions]: the means, then the log-deviations."""
 
     def __init__(self, ops: Ops, outputs: Array) -> None:
         self._ops = ops
-        self.mean, log_std = ops.halves(outputs)
-        self.log_std = ops.clip(log_std, *LOG_STD_RANGE)
+        self.mean, self.log_std = ops.split(outputs, 2)
+
+    @staticmethod
+    def noise(rng: np.random.Generator, shape: tuple[int, int]) -> np.ndarray:
+        return rng.standard_normal(shape, np.float32)
 
     def mode(self) -> Array:
-        return self._ops.tanh(self.mean)
+        return self.mean
 
     def sample(self, noise: Array) -> Array:
         """The action that standard normal `noise` stands for."""
-        return self._ops.tanh(self._unsquashed(noise))
+        return self.mean + self._ops.exp(self.log_std) * noise
+
+    def log_prob(self, action: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(self.log_densities((action - self.mean) * tf.exp(-self.log_std)), axis=-1)
+
+    def log_densities(self, noise: tf.Tensor) -> tf.Tensor:
+        """Of `sample(noise)`, in each dimension."""
+        return -0.5 * tf.square(noise) - self.log_std - 0.5 * math.log(2 * math.pi)
+
+    def entropy(self) -> tf.Tensor:
+        return tf.reduce_sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
+
+
+class SquashedGaussian:
+    """tanh(u) with u from a `Gaussian` whose log-deviations are bounded."""
+
+    def __init__(self, ops: Ops, outputs: Array) -> None:
+        self._ops, self._gaussian = ops, Gaussian(ops, outputs)
+        self._gaussian.log_std = ops.clip(self._gaussian.log_std, *LOG_STD_RANGE)
+
+    def mode(self) -> Array:
+        return self._ops.tanh(self._gaussian.mean)
+
+    def sample(self, noise: Array) -> Array:
+        """The action that standard normal `noise` stands for."""
+        return self._ops.tanh(self._gaussian.sample(noise))
 
     def log_prob_of_noise(self, noise: tf.Tensor) -> tf.Tensor:
         """The log-density of `sample(noise)`, [batch] (Haarnoja et al. 2018, appendix C)."""
-        u = self._unsquashed(noise)
-        gaussian = -0.5 * tf.square(noise) - self.log_std - 0.5 * math.log(2 * math.pi)
+        u = self._gaussian.sample(noise)
         log_slope = 2 * (math.log(2) - u - tf.nn.softplus(-2 * u))  # log(1 - tanh(u)^2), finite for any u
-        return tf.reduce_sum(gaussian - log_slope, axis=-1)
-
-    def _unsquashed(self, noise: Array) -> Array:
-        return self.mean + self._ops.exp(self.log_std) * noise
+        return tf.reduce_sum(self._gaussian.log_densities(noise) - log_slope, axis=-1)

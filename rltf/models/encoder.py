@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rltf.envs.observations import MASK, Frames, Leaf, ObservationSpec
+from rltf.envs.observations import MASK, STATE, Frames, Leaf, ObservationSpec
 from rltf.envs.pictures import Axes, channel_last_shape
 from rltf.models.normalizers import RunningMoments
 from rltf.models.settings import ModelSettings
@@ -22,7 +22,7 @@ class Encoder:
         self._low, self._high = (np.array(sign * settings.observation_range, np.float32) for sign in (-1, 1))
         self._images = [(leaf, axes) for leaf in observations.leaves if (axes := leaf.image_axes)]
         others = [leaf for leaf in observations.leaves if not leaf.image_axes]
-        boxes = [leaf for leaf in others if leaf.dtype in (np.float32, np.uint8)]
+        boxes = [leaf for leaf in others if leaf.is_box]
         self._boxes = [(leaf.name, leaf.size) for leaf in boxes]
         self._bits = [(leaf.name, leaf.size) for leaf in others if leaf.dtype == np.int8]
         self._categories = [(leaf.name, leaf.size, _categories(leaf)) for leaf in others if leaf.categorical]
@@ -56,14 +56,14 @@ class Encoder:
             vector = ops.reshape(vector, (-1, self.shape.vector))
         mask = stacks[MASK][:, -1] if MASK in stacks else None
         if not self._images:
-            return Inputs(vector, (), mask)
+            return Inputs(vector, (), mask, stacks.get(STATE))
         images = []
         for (leaf, axes), image in zip(self._images, self.shape.images, strict=True):
             height, width, *channels = (axis + 2 for axis in axes)
             images.append(
                 ops.reshape(ops.transpose(stacks[leaf.name], (0, height, width, 1, *channels)), (-1, *image.shape))
             )
-        return Inputs(vector, tuple(images), mask)
+        return Inputs(vector, tuple(images), mask, stacks.get(STATE))
 
     @property
     def normalizes(self) -> bool:

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from rltf.backend import Plan, tf
+from rltf.envs.actions import ActionSpec
+from rltf.envs.observations import ObservationSpec
 from rltf.errors import UsageError
 from rltf.memory import Transitions
 from rltf.networks import Architecture, Inputs, Network, Weights
@@ -30,7 +32,7 @@ class Model(ABC):
     Args:
         settings: the agent's config.
         architecture: the shape of the observations, and what all networks have in common.
-        actions: the dimensions of a continuous action, or the number of discrete ones.
+        observations, actions: the spaces. `self.actions` is the size of a continuous action, or of its one-hot form.
         plan: how TensorFlow is to run it.
         opt_confs: the user's own optimizer configs, by keyword: `actor_opt_conf`, `critic_opt_conf`, `opt_conf`.
     """
@@ -42,14 +44,18 @@ class Model(ABC):
         self,
         settings: Any,
         architecture: Architecture,
-        actions: int,
+        observations: ObservationSpec,
+        actions: ActionSpec,
         plan: Plan,
         opt_confs: Mapping[str, OptimizerConf] | None = None,
     ) -> None:
-        self.settings, self.architecture, self.actions = settings, architecture, actions
+        self.settings, self.architecture, self.actions = settings, architecture, actions.size
+        self.observations = observations
+        self.action_spec: Any = actions
         self.schedules: dict[str, tuple[Schedule, tf.Variable]] = {}
         self.reported: dict[str, tf.Tensor] = {}  # each [value, 1], or [0, 0] if this update has none
         self.errors: tf.Tensor | None = None
+        self.stopping: tf.Tensor | None = None
         self._opt_confs = opt_confs or {}
         self._rng = architecture.streams.generator("weights")
         self.plan = plan
@@ -123,8 +129,13 @@ class Model(ABC):
         return tf.reduce_mean(batch.weight * losses)
 
     def report(self, name: str, values: tf.Tensor) -> None:
-        """From inside an update, log the mean of `values`."""
-        self.reported[name] = tf.stack([tf.cast(tf.reduce_mean(values), tf.float32), 1.0])
+        """From inside an update, log the mean of `values`; or their largest, if the name ends in _max."""
+        value = tf.reduce_max(values) if is_peak(name) else tf.reduce_mean(values)
+        self.reported[name] = tf.stack([tf.cast(value, tf.float32), 1.0])
+
+    def stop_if(self, condition: tf.Tensor) -> None:
+        """From inside an update, make it the last one on these batches if `condition` holds."""
+        self.stopping = condition
 
     def every(self, period: int, work: Callable[[], None]) -> None:
         """From inside an update, do `work` only in each `period`-th one."""
@@ -167,6 +178,10 @@ class Model(ABC):
                 seen.add(id(part))
                 parts[name] = part
         return parts
+
+
+def is_peak(name: str) -> bool:
+    return name.endswith("_max")
 
 
 def mean_and_std(**arrays: tf.Tensor) -> Metrics:

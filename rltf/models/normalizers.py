@@ -7,6 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from rltf.backend import tf
+from rltf.memory.store import RUNNING, SKIPPED
+from rltf.models.returns import accumulate
 from rltf.networks import Weights
 from rltf.state import State, Stateful
 
@@ -33,6 +35,36 @@ class RunningMoments(Stateful):
             self.variance * self.count + (centred * centred).sum(axis=0) + shift * shift * (self.count * count / total)
         )
         self.count, self.mean, self.variance = total, self.mean + shift * (count / total), squares / total
+
+
+class RewardScale(Stateful):
+    """The running deviation of the discounted sum of rewards, which is kept along time for each environment.
+
+    It is at least `least_share` of that sum's mean, so that rewards which never vary are not divided by nothing.
+    """
+
+    saved = ("moments", "sums")
+
+    def __init__(self, gamma: float, least_share: float = 0.0) -> None:
+        self._gamma, self._least_share = gamma, least_share
+        self.moments, self.sums = RunningMoments(1), np.zeros(0)
+
+    @property
+    def std(self) -> float:
+        """1 until there has been a reward."""
+        moments = self.moments
+        if not (moments.mean[0] or moments.variance[0]):
+            return 1.0
+        return float(max(moments.std[0], self._least_share * abs(moments.mean[0])))
+
+    def update(self, reward: np.ndarray, end: np.ndarray, episodic: bool) -> None:
+        """Both are [time, environment]. An `episodic` sum starts afresh with each episode."""
+        real = end != SKIPPED
+        kept = np.where(real, self._gamma * (end == RUNNING if episodic else 1), 1.0)  # of the sum, after each step
+        first = self.sums if len(self.sums) == end.shape[1] else 0.0
+        sums = accumulate(real * reward.astype(np.float64), np.vstack([np.ones(end.shape[1]), kept[:-1]]), first)
+        self.sums = sums[-1] * kept[-1]
+        self.moments.update(sums[real][:, None])
 
 
 class ReturnScale:

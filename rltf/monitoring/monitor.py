@@ -19,7 +19,7 @@ class Monitor(Stateful):
     saved = ("statistics", "users", "progress", "episodes", "evaluations", "seconds", "interval")
 
     def __init__(self) -> None:
-        self.statistics, self.users = Statistics(), Statistics()
+        self.statistics, self.users = Statistics(peaks=True), Statistics()
         self.progress = CsvLog(
             ["step", "time", "updates", "episodes", "return_mean", "length_mean", "best_return_mean"]
         )
@@ -51,7 +51,10 @@ class Monitor(Stateful):
         self.users.add(name, float(value))
 
     def add_episodes(self, episodes: list[Episode]) -> None:
-        self.statistics.add_episodes(episodes)
+        self.statistics.add_episodes([episode for episode in episodes if not episode.test])
+        for episode in episodes:
+            if episode.test:
+                self.statistics.add("test_return_mean", episode.return_)
         self.episodes.append(
             [
                 {"step": episode.step, "env": episode.env, "return": episode.return_, "length": episode.length}

@@ -7,6 +7,7 @@ from statistics import fmean
 import numpy as np
 
 from rltf.envs.base import SUCCESS, Episode
+from rltf.models.model import is_peak
 from rltf.state import State
 
 RECENT_EPISODES = 100
@@ -26,17 +27,20 @@ def info_means(infos: Iterable[Mapping[str, float]]) -> dict[str, float]:
 
 
 class Statistics:
-    def __init__(self) -> None:
-        self.episodes = 0
+    def __init__(self, peaks: bool = False) -> None:
+        """With `peaks`, a name that ends in _max is one."""
+        self._peaks, self.episodes = peaks, 0
         self._recent: list[tuple[float, int, dict[str, float]]] = []
         self._best: float | None = None
         self._sums: dict[str, list[float]] = {}  # count, sum, and for a spread the sum of squares
 
     def add(self, name: str, total: float, count: float = 1) -> None:
-        """Add `count` values that sum to `total`. The next row shows their mean."""
+        """Add `count` values that sum to `total`. The next row shows their mean, or for a peak the largest."""
         sums = self._sums.setdefault(name, [0.0, 0.0])
-        sums[0] += count
-        sums[1] += total
+        if not (self._peaks and is_peak(name)):
+            sums[:] = sums[0] + count, sums[1] + total
+        elif count:
+            sums[:] = 1.0, max(total, sums[1]) if sums[0] else total
 
     def add_spread(self, name: str, values: np.ndarray) -> None:
         """The next row shows their mean and deviation."""

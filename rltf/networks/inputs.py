@@ -10,6 +10,7 @@ class Inputs(NamedTuple):
     vector: Array  # [batch, features], normalised; None if the observation is all images
     images: tuple[Array, ...]  # each [batch, height, width, channels], in its stored type
     mask: Array = None  # [batch, actions], true for the allowed ones, if actions are masked
+    state: Array = None  # [batch, size], the recurrent state before this observation
 
 
 @dataclass(frozen=True)

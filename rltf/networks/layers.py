@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -79,12 +79,37 @@ def constant(value: Any) -> Initializer:
     return lambda rng, shape: np.broadcast_to(value, shape)
 
 
+def keeping_scale(gain: float) -> Initializer:
+    """With the variance of an orthogonal matrix times `gain`, which is what policy gradients usually start from."""
+    return lambda rng, shape: uniform(gain * (3 / max(shape)) ** 0.5)(rng, shape)
+
+
+def add_linear(
+    layout: Layout, name: str, shape: tuple[int, int], bound: float, gain: float, head: bool = False
+) -> tuple[str, str]:
+    """A kernel and a bias, drawn within `bound`; or with a `gain`, by `keeping_scale` and as zeros."""
+    kernel, bias = (keeping_scale(gain), constant(0.0)) if gain else (uniform(bound), uniform(bound))
+    return (
+        layout.add(f"{name}/kernel", shape, "head_kernel" if head else "kernel", kernel),
+        layout.add(f"{name}/bias", shape[1:], "head_bias" if head else "bias", bias),
+    )
+
+
+@dataclass(frozen=True)
+class Style:
+    """What a network's hidden layers have in common. `gain` is as for `add_linear`."""
+
+    activation: Activation
+    layer_norm: bool = False
+    gain: float = 0.0
+
+
 class Finish:
     """What follows a hidden layer's product: LayerNorm (Ba et al. 2016), if asked for, then the activation."""
 
-    def __init__(self, layout: Layout, name: str, width: int, activation: Activation, layer_norm: bool) -> None:
-        self._activation, self._layer_norm = activation, layer_norm
-        if layer_norm:
+    def __init__(self, layout: Layout, name: str, width: int, style: Style) -> None:
+        self._activation, self._layer_norm = style.activation, style.layer_norm
+        if style.layer_norm:
             self._gain = layout.add(f"{name}/gain", (width,), "norm", constant(1.0))
             self._shift = layout.add(f"{name}/shift", (width,), "norm", constant(0.0))
 
@@ -97,12 +122,9 @@ class Finish:
 class Dense:
     """A hidden layer, drawn within 1 / sqrt(inputs). An `exact` one never runs in lower precision."""
 
-    def __init__(
-        self, layout: Layout, name: str, inputs: int, width: int, activation: Activation, layer_norm: bool, exact: bool
-    ) -> None:
-        self._kernel = layout.add(f"{name}/kernel", (inputs, width), "kernel", uniform(inputs**-0.5))
-        self._bias = layout.add(f"{name}/bias", (width,), "bias", uniform(inputs**-0.5))
-        self._finish, self._exact = Finish(layout, name, width, activation, layer_norm), exact
+    def __init__(self, layout: Layout, name: str, inputs: int, width: int, style: Style, exact: bool) -> None:
+        self._kernel, self._bias = add_linear(layout, name, (inputs, width), inputs**-0.5, style.gain)
+        self._finish, self._exact = Finish(layout, name, width, style), exact
 
     def __call__(self, ops: Ops, params: Params, x: Array) -> Array:
         return self._finish(ops, params, ops.dense(x, params[self._kernel], params[self._bias], self._exact))
@@ -111,41 +133,39 @@ class Dense:
 class Head:
     """A linear last layer, drawn within 0.003 so that the first outputs are near zero (Lillicrap et al. 2016)."""
 
-    def __init__(self, layout: Layout, name: str, inputs: int, outputs: int) -> None:
-        self._kernel = layout.add(f"{name}/kernel", (inputs, outputs), "head_kernel", uniform(3e-3))
-        self._bias = layout.add(f"{name}/bias", (outputs,), "head_bias", uniform(3e-3))
+    def __init__(self, layout: Layout, name: str, inputs: int, outputs: int, gain: float = 0.0) -> None:
+        self._kernel, self._bias = add_linear(layout, name, (inputs, outputs), 3e-3, gain, head=True)
 
     def __call__(self, ops: Ops, params: Params, x: Array) -> Array:
         return ops.dense(x, params[self._kernel], params[self._bias], exact=True)
 
 
-class Conv:
-    """A convolution without padding. `shape` is (height, width, channels) of its input, and `out` of its output."""
+class Window(NamedTuple):
+    filters: int
+    size: int
+    stride: int
 
-    def __init__(
-        self,
-        layout: Layout,
-        name: str,
-        shape: tuple[int, ...],
-        filters: int,
-        size: int,
-        stride: int,
-        activation: Activation,
-        layer_norm: bool,
-    ) -> None:
-        height, width = ((side - size) // stride + 1 for side in shape[:2])
-        self.out, self._stride = (height, width, filters), stride
+    def out(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
+        """The (height, width, channels) that a convolution without padding leaves of `shape`."""
+        height, width = ((side - self.size) // self.stride + 1 for side in shape[:2])
+        return height, width, self.filters
+
+
+class Conv:
+    """A convolution without padding, and without an activation, of an input with `channels`."""
+
+    def __init__(self, layout: Layout, name: str, channels: int, window: Window) -> None:
+        filters, size, self._stride = window
         # He et al. 2015. With Dense's narrower range, the biases would drown the picture after three layers.
-        initializer = uniform((6 / (size * size * shape[2])) ** 0.5)
-        self._kernel = layout.add(f"{name}/kernel", (size, size, shape[2], filters), "kernel", initializer)
+        initializer = uniform((6 / (size * size * channels)) ** 0.5)
+        self._kernel = layout.add(f"{name}/kernel", (size, size, channels, filters), "kernel", initializer)
         self._bias = layout.add(f"{name}/bias", (filters,), "bias", constant(0.0))
-        self._finish = Finish(layout, name, filters, activation, layer_norm)
         layout.needs_tensorflow = True
 
     def __call__(self, ops: TensorOps, params: Params, x: Array, scale: float = 1.0) -> Array:
         """`scale` multiplies the input. It is applied to the kernel, which is far smaller."""
         kernel = params[self._kernel] if scale == 1 else params[self._kernel] * scale
-        return self._finish(ops, params, ops.conv(x, kernel, params[self._bias], self._stride))
+        return ops.conv(x, kernel, params[self._bias], self._stride)
 
 
 class Scalar(Network):

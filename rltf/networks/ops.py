@@ -13,6 +13,7 @@ Activation = Literal["relu", "tanh", "elu", "leaky_relu", "silu"]
 LAYER_NORM_EPSILON = 1e-5
 LEAK = 0.2
 _ZERO = np.zeros((), np.float32)  # NumPy takes longer to convert a Python number than to do a small layer's sums.
+_HALF = np.array(0.5, np.float32)
 
 
 class NumpyOps:
@@ -36,15 +37,24 @@ class NumpyOps:
     def concat(self, parts: Sequence[Array]) -> Array:
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
-    def halves(self, x: Array) -> tuple[Array, Array]:
-        middle = x.shape[1] // 2
-        return x[:, :middle], x[:, middle:]
+    def split(self, x: Array, parts: int) -> list[Array]:
+        width = x.shape[1] // parts
+        return [x[:, start : start + width] for start in range(0, x.shape[1], width)]
+
+    def take(self, x: Array, columns: np.ndarray) -> Array:
+        return x.take(columns, axis=1)
+
+    def sigmoid(self, x: Array) -> Array:
+        return _HALF + _HALF * np.tanh(_HALF * x)
+
+    def like_rows(self, row: Array, x: Array) -> Array:
+        return row + np.zeros_like(x)
 
     def mean(self, x: Array, axis: int) -> Array:
         return x.squeeze(axis) if x.shape[axis] == 1 else x.sum(axis) / x.shape[axis]
 
     def argmax(self, x: Array) -> Array:
-        return x.argmax(1)
+        return x.argmax(-1)
 
     def clip(self, x: Array, low: Array, high: Array) -> Array:
         return np.minimum(np.maximum(x, low), high)
@@ -68,7 +78,7 @@ class NumpyOps:
             case "leaky_relu":
                 return np.maximum(x, LEAK * x)
             case "silu":
-                return x * (0.5 + 0.5 * np.tanh(0.5 * x))
+                return x * self.sigmoid(x)
 
 
 class TensorOps:
@@ -98,15 +108,23 @@ class TensorOps:
     def concat(self, parts: Sequence[Array]) -> Array:
         return parts[0] if len(parts) == 1 else tf.concat([self.to_float(part) for part in parts], axis=-1)
 
-    def halves(self, x: Array) -> tuple[Array, Array]:
-        first, second = tf.split(x, 2, axis=1)
-        return first, second
+    def split(self, x: Array, parts: int) -> list[Array]:
+        return tf.split(x, parts, axis=1)
+
+    def take(self, x: Array, columns: np.ndarray) -> Array:
+        return tf.gather(x, columns, axis=1)
+
+    def sigmoid(self, x: Array) -> Array:
+        return tf.sigmoid(x)
+
+    def like_rows(self, row: Array, x: Array) -> Array:
+        return row + tf.zeros_like(x)
 
     def mean(self, x: Array, axis: int) -> Array:
         return tf.reduce_mean(x, axis)
 
     def argmax(self, x: Array) -> Array:
-        return tf.argmax(x, 1)
+        return tf.argmax(x, -1)
 
     def clip(self, x: Array, low: Array, high: Array) -> Array:
         return tf.minimum(tf.maximum(x, low), high)

@@ -1,61 +1,80 @@
 """Torsos turn an observation into one vector of features."""
 
+import dataclasses
 import math
-from dataclasses import dataclass
 
+from rltf.envs.observations import SMALLEST_IMAGE
+from rltf.networks.attention import AugmentedConv
 from rltf.networks.inputs import ImageShape, Inputs, InputShape
-from rltf.networks.layers import Conv, Dense, Layout, Params
-from rltf.networks.ops import Activation, Array, Ops, TensorOps
+from rltf.networks.layers import Conv, Dense, Finish, Layout, Params, Style, Window
+from rltf.networks.ops import Array, Ops, TensorOps
+
+DQN_WINDOWS = (Window(32, 8, 4), Window(64, 4, 2), Window(64, 3, 1))
+SMALL_WINDOWS = (Window(32, 4, 2), *DQN_WINDOWS[1:])  # for a view, which DQN's would leave nothing of
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class TorsoStyle:
     """`bottleneck` ends each convolution stack in 50 features, with LayerNorm and tanh, instead of DQN's 512.
 
     Actors and critics need that (Yarats et al. 2021): beside 512 unbounded features, a critic overlooks the action
-    and an actor's tanh saturates.
+    and an actor's tanh saturates. `attention` augments the second and third convolution of each whole picture.
     """
 
-    activation: Activation
-    layer_norm: bool
+    layers: Style
     bottleneck: bool = False
+    attention: bool = False
 
     @property
     def image_features(self) -> int:
         return 50 if self.bottleneck else 512
 
 
-class ConvStack:
-    """The DQN network up to its features (Mnih et al. 2015, Methods)."""
+class Convolutions:
+    """DQN's three (Mnih et al. 2015, Methods), flattened to `features`."""
 
-    def __init__(self, layout: Layout, name: str, image: ImageShape, style: TorsoStyle) -> None:
-        self._scale = image.scale
-        self._convs: list[Conv] = []
-        shape: tuple[int, ...] = image.shape
-        finish = (style.activation, style.layer_norm)
-        for index, (filters, size, stride) in enumerate([(32, 8, 4), (64, 4, 2), (64, 3, 1)]):
-            self._convs.append(Conv(layout, f"{name}/conv{index}", shape, filters, size, stride, *finish))
-            shape = self._convs[-1].out
-        self._flat, finish = math.prod(shape), ("tanh", True) if style.bottleneck else finish
-        self._dense = Dense(layout, f"{name}/dense", self._flat, style.image_features, *finish, exact=False)
+    def __init__(self, layout: Layout, name: str, image: ImageShape, style: Style, attention: bool = False) -> None:
+        whole, shape, self._scale = min(image.shape[:2]) >= SMALLEST_IMAGE, image.shape, image.scale
+        self._layers: list[tuple[Conv | AugmentedConv, Finish]] = []
+        for index, window in enumerate(DQN_WINDOWS if whole else SMALL_WINDOWS):
+            part = f"{name}/conv{index}"
+            augmented = attention and whole and index > 0
+            conv = AugmentedConv(layout, part, shape, window) if augmented else Conv(layout, part, shape[2], window)
+            self._layers.append((conv, Finish(layout, part, window.filters, style)))
+            shape = window.out(shape)
+        self.features = math.prod(shape)
 
-    def __call__(self, ops: TensorOps, params: Params, image: Array) -> Array:
-        x = self._convs[0](ops, params, image, self._scale)
-        for conv in self._convs[1:]:
-            x = conv(ops, params, x)
-        return self._dense(ops, params, ops.reshape(x, (-1, self._flat)))
+    def __call__(self, ops: TensorOps, params: Params, x: Array, maps: list[Array] | None = None) -> Array:
+        """Each augmented convolution adds its attention weights to `maps`."""
+        for index, (conv, finish) in enumerate(self._layers):
+            x = (
+                conv(ops, params, x, 1.0 if index else self._scale)
+                if isinstance(conv, Conv)
+                else conv(ops, params, x, maps)
+            )
+            x = finish(ops, params, x)
+        return ops.reshape(x, (-1, self.features))
 
 
 class Torso:
-    """A convolution stack for each image, beside the rest of the observation as it is."""
+    """Convolutions and one dense layer for each image, beside the rest of the observation as it is."""
 
     def __init__(self, layout: Layout, name: str, inputs: InputShape, style: TorsoStyle) -> None:
-        self._stacks = [ConvStack(layout, f"{name}image{i}", image, style) for i, image in enumerate(inputs.images)]
-        self.features = inputs.vector + style.image_features * len(self._stacks)
+        last = Style("tanh", layer_norm=True) if style.bottleneck else style.layers
+        self._towers = []
+        for index, image in enumerate(inputs.images):
+            tower = f"{name}image{index}"
+            convolutions = Convolutions(layout, tower, image, style.layers, style.attention)
+            dense = Dense(layout, f"{tower}/dense", convolutions.features, style.image_features, last, exact=False)
+            self._towers.append((convolutions, dense))
+        self.features = inputs.vector + style.image_features * len(self._towers)
 
-    def __call__(self, ops: Ops, params: Params, obs: Inputs) -> Array:
-        if not self._stacks:
+    def __call__(self, ops: Ops, params: Params, obs: Inputs, maps: list[Array] | None = None) -> Array:
+        if not self._towers:
             return obs.vector
         assert isinstance(ops, TensorOps)
-        features = [stack(ops, params, image) for stack, image in zip(self._stacks, obs.images, strict=True)]
+        features = [
+            dense(ops, params, convolutions(ops, params, image, maps))
+            for (convolutions, dense), image in zip(self._towers, obs.images, strict=True)
+        ]
         return ops.concat(features if obs.vector is None else [*features, obs.vector])

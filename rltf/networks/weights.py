@@ -32,7 +32,10 @@ class Weights:
         self.variable = tf.Variable(values, trainable=trainable)
 
     def __call__(self, *inputs: Any) -> tf.Tensor:
-        return self.network(self._ops, split_tensor(self.layout, self.variable), *inputs)
+        return self.network(self._ops, self.params(), *inputs)
+
+    def params(self) -> Params:
+        return split_tensor(self.layout, self.variable)
 
     def frozen_copy(self) -> Weights:
         """The same network with parameters of its own that take no gradient: a target network."""

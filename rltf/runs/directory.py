@@ -7,18 +7,20 @@ import platform
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import filelock
 
 from rltf.errors import RunError, UsageError
 from rltf.monitoring.files import replacing
 from rltf.runs.checkpoints import Checkpoints
+from rltf.runs.serialize import pack_arrays
 from rltf.state import State
 
-CONFIG, META, CHECKPOINTS = "config.toml", "meta.json", "checkpoints"
+CONFIG, META, CHECKPOINTS, RECORDINGS = "config.toml", "meta.json", "checkpoints", "recordings"
 _RUN_FILES = (CONFIG, META, CHECKPOINTS, "progress.csv", "episodes.csv", "eval.csv")
 
 
@@ -96,6 +98,18 @@ class RunDirectory:
         }
         with replacing(self.path / META) as file:
             file.write(json.dumps(meta, indent=2).encode())
+
+    def write_recording(self, step: int, name: str, arrays: Mapping[str, Any]) -> None:
+        with self.writing():
+            (self.path / RECORDINGS).mkdir(exist_ok=True)
+            with replacing(self.path / RECORDINGS / f"step_{step}_{name}.npz") as file:
+                file.write(pack_arrays(arrays))
+
+    def drop_recordings(self, after: int) -> None:
+        """Those from later steps than a restored checkpoint's, like the later rows of the logs."""
+        for path in (self.path / RECORDINGS).glob("step_*.npz"):
+            if (found := re.fullmatch(r"step_(\d+)_(attention|episode_\d+)", path.stem)) and int(found[1]) > after:
+                path.unlink()
 
     def remove_run(self) -> None:
         """Remove the run's own files, and then the folders that were made for it, if nothing else is in them."""

@@ -6,6 +6,7 @@ import pytest
 from rltf.backend import tf
 from rltf.networks import MLP, Architecture, Inputs, InputShape, Weights
 from rltf.networks.inputs import ImageShape
+from rltf.networks.layers import Style
 from rltf.networks.ops import Activation, NumpyOps, TensorOps
 from rltf.streams import Streams
 
@@ -13,7 +14,7 @@ RNG = np.random.default_rng(0)
 
 
 def build(inputs, activation="relu", layer_norm=False, hidden=(8, 6), **options):
-    return MLP(Architecture(inputs, activation, layer_norm, Streams(0)), hidden, 3, **options)
+    return MLP(Architecture(inputs, Style(activation, layer_norm), Streams(0)), hidden, 3, **options)
 
 
 @pytest.mark.parametrize("activation", typing.get_args(Activation))

@@ -1,0 +1,180 @@
+"""What agents that learn from their newest rollout share."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import model_validator
+
+from rltf.agents.policy import PolicyAgent, PolicyConfig
+from rltf.agents.threads import TrainThread
+from rltf.envs.observations import Frames
+from rltf.errors import UsageError, require_memory
+from rltf.memory.rollouts import RolloutStore
+from rltf.memory.store import SKIPPED
+from rltf.models.learner import Learned, Learner
+from rltf.models.minibatches import shuffle
+from rltf.models.on_policy import Assessed, OnPolicyModel, OnPolicySettings, Stream
+from rltf.models.tracing import map_arrays
+from rltf.networks.ops import NumpyOps
+from rltf.settings import Count, label, setting
+
+PICTURES_PER_PIECE = 128
+ROLLOUT_COPIES = 3  # of its stacks, at the peak: in pieces, joined, and in TensorFlow
+
+
+class OnPolicyConfig(OnPolicySettings, PolicyConfig):
+    """Rollouts"""
+
+    n_steps: Count = setting(0, "steps of each environment in a rollout; 0 for 2,048 in all, at least 32 each", ge=0)
+    batch_size: Count = setting(64, "steps in each minibatch", ge=1, le=2**20)
+    n_epochs: Count = setting(10, "passes over each rollout", ge=1, le=10_000)
+    sequence_length: Count = setting(
+        0,
+        "steps that gradients flow back through; 0 for as much of a rollout as fits in a minibatch",
+        ge=0,
+        needs={"recurrent": ["gru", "lstm"]},
+    )
+    overlap: bool = setting(False, "train on one rollout while the next is collected", fixed="run")
+    test_envs: Count = setting(0, "how many of the environments are logged and never trained on", ge=0, fixed="run")
+    freeze: bool = setting(False, "make no update and move no normaliser, but log as usual")
+
+    @model_validator(mode="after")
+    def _a_sequence_fits_in_a_minibatch(self) -> OnPolicyConfig:
+        if self.sequence_length > self.batch_size:
+            raise ValueError(
+                f"{label('sequence_length')} is {self.sequence_length}, which does not fit in a "
+                f"{label('batch_size')} of {self.batch_size}"
+            )
+        return self
+
+    @property
+    def test_count(self) -> int:
+        return self.test_envs
+
+    @property
+    def rollout_rows(self) -> int:
+        return self.n_steps or max(math.ceil(2048 / self.n_envs), 32)
+
+    @property
+    def unroll(self) -> int | None:
+        """Steps in each of a minibatch's sequences, or None without recurrence."""
+        rows = self.rollout_rows
+        longest = math.ceil(rows / math.ceil(rows / self.batch_size))
+        return None if self.recurrent == "none" else min(self.sequence_length, rows) or longest
+
+
+class Lesson(NamedTuple):
+    """What the train thread made of the rollout that starts at `row`."""
+
+    row: int
+    steps: Assessed
+    streams: list[Stream]
+    measured: dict[str, float]
+    learned: Learned | None
+
+
+class OnPolicyAgent(PolicyAgent):
+    """A round is one rollout. A subclass names its config and its model.
+
+    The train thread assesses the rollout's pieces as they come, and learns when the last is there. With `overlap` it
+    does both for the rollout before, and need not wait.
+    """
+
+    config_type = OnPolicyConfig
+    saved: tuple[str, ...] = (*PolicyAgent.saved, "rows_learned", "rows_seen", "shuffle_rng")
+    model: OnPolicyModel
+
+    def build(self) -> None:
+        super().build()
+        config = self.config
+        self.follows, self.frozen = not config.overlap, config.freeze
+        self.learner, self.shuffle_rng = Learner(self.model, self.encoder), self.streams.generator("shuffling")
+        self.rows_learned = self.rows_seen = 0
+        self._trained_envs = np.arange(config.n_envs - config.test_envs)
+        self._lesson: Lesson | None = None
+        self._first_row = 0  # of the rollout to learn from in this round
+        # Small networks are assessed in one go: it takes them less time than the threads would lose to the GIL.
+        rows = math.ceil(PICTURES_PER_PIECE / config.n_envs) if self.encoder.shape.images else self.round_rows
+        self._pieces = list(itertools.pairwise([*range(0, self.round_rows, rows), self.round_rows]))
+
+    @property
+    def round_rows(self) -> int:
+        return self.config.rollout_rows
+
+    def build_memory(self) -> RolloutStore:
+        config, layout = self.config, self.store_layout(behaviour=self.config.overlap)
+        if config.test_envs >= config.n_envs:
+            raise UsageError(f"{label('test_envs')} must be less than {label('n_envs')}, which is {config.n_envs}")
+        stacks = self.round_rows * config.obs_hist_len * sum(part.nbytes for part in layout["frame"].values())
+        require_memory(ROLLOUT_COPIES * stacks, "a rollout", f"lower {label('n_steps')} or {label('n_envs')}")
+        rows = (1 + config.overlap) * self.round_rows + config.obs_hist_len + 2
+        return RolloutStore(rows, **layout, sized_by="n_steps")
+
+    def can_learn(self) -> bool:
+        self.collector.look()  # A restored buffer lacks the frame after its last step.
+        self._first_row = self.memory.head - self.config.overlap * self.round_rows
+        return self._first_row >= max(self.rows_learned, self.memory.first_whole)
+
+    def collect(self, take: Callable[[int], None], thread: TrainThread) -> None:
+        for start, stop in self._pieces:
+            take(stop - start)
+            if thread.failed:
+                return
+            self.collector.look()
+            thread.announce()
+
+    def learn(self, thread: TrainThread) -> None:
+        config, model = self.config, self.model
+        if not (steps := self._assess(thread)) or (steps.end == SKIPPED).all():
+            return
+        streams, learned = model.reward_streams(steps, learning=not self.frozen), None
+        samples, measured = model.samples(steps, streams)
+        if not self.frozen:
+            batches = shuffle(samples, steps.end, config.batch_size, config.n_epochs, config.unroll, self.shuffle_rng)
+            learned = self.learner.learn(self.learner.load(batches), len(batches.picks), self.step, thread.entering)
+        self._lesson = Lesson(self._first_row, steps, streams, measured, learned)
+
+    def hand_over(self, last_step: int, step: int) -> None:
+        lesson, self._lesson = self._lesson, None
+        if lesson:
+            self.publish(lesson, step)
+        if self.memory.head > self.rows_seen:
+            frames = self.memory.frames_of(self.rows_seen, self.memory.head, self._trained_envs)
+            self.rows_seen = self.memory.head
+            self.take_in(frames)
+
+    def publish(self, lesson: Lesson, step: int) -> None:
+        self.rows_learned = lesson.row + self.round_rows
+        if lesson.learned:
+            self.publish_learned([lesson.learned], step)
+            self.updates += lesson.learned.updates
+        for name, value in lesson.measured.items():
+            self.monitor.statistics.add(name, value)
+
+    def take_in(self, frames: Frames) -> None:
+        """At the hand-over, update the statistics with the round's frames."""
+        if self.encoder.normalizes and not self.frozen:
+            self.encoder.update(frames)
+
+    def forget_experience(self) -> None:
+        self.rows_learned = self.rows_seen = 0
+
+    def statistics(self) -> dict[str, float]:
+        scale = {"reward_scale": self.model.reward_scale.std} if self.config.normalize_rewards else {}
+        return super().statistics() | scale
+
+    def _assess(self, thread: TrainThread) -> Assessed | None:
+        pieces = []
+        for start, stop in self._pieces:
+            if not thread.await_announcement():
+                return None
+            rollout = self.memory.rollout(
+                (self._first_row + start) * self.config.n_envs + self._trained_envs, stop - start
+            )
+            pieces.append(self.model.assess(rollout, self.encoder(NumpyOps(), rollout.obs, self.encoder.affine)))
+        return pieces[0] if len(pieces) == 1 else map_arrays(lambda *parts: np.concatenate(parts), *pieces)

@@ -1,0 +1,103 @@
+"""RND: PPO that is also rewarded for reaching what it cannot yet predict."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from rltf.agents.discoveries import Discoveries, EpisodeRecorder
+from rltf.agents.history import History
+from rltf.agents.on_policy import Lesson
+from rltf.agents.ppo import AgentPPO, PPOConfig
+from rltf.envs.ego import EgoSettings
+from rltf.envs.observations import Frames, ObservationSpec
+from rltf.errors import UsageError
+from rltf.models.rnd import RND, RNDSettings
+from rltf.settings import Count, label, setting, with_defaults
+
+SAVED_MAPS = 128  # steps in each file of attention maps
+
+
+@with_defaults(n_epochs=4, batch_size=256, ent_coef=0.001)
+class RNDConfig(RNDSettings, PPOConfig, EgoSettings):
+    """Warm-up and recordings"""
+
+    warmup_steps: Count = setting(2_048, "steps of uniformly random actions that start the bonus's statistics", ge=1)
+    record_episodes: bool = setting(False, "save the episodes with a new best return or a new room, to recordings/")
+    attention_freq: Count = setting(
+        0, "steps between attention maps saved to recordings/; 0 for none", ge=0, needs={"attention": [True]}
+    )
+
+    def defaults_for(self, observations: ObservationSpec) -> dict[str, Any]:
+        pictures = any(leaf.image_axes for leaf in observations.leaves)
+        return super().defaults_for(observations) | ({} if pictures else {"rnd_features": 64})
+
+
+class AgentRND(AgentPPO):
+    """PPO with random network distillation (Burda et al. 2019)."""
+
+    name = "rnd"
+    config_type = RNDConfig
+    model_type = RND
+    object_names = (*AgentPPO.object_names, "predictor_opt_conf", "locate")
+    saved = (*AgentPPO.saved, "discoveries", "recorder")
+    model: RND
+
+    def build(self) -> None:
+        super().build()
+        self.discoveries, self.recorder = Discoveries(), EpisodeRecorder(self.environments.actions)
+
+    @property
+    def warming_up(self) -> bool:
+        return self.model.whitener.count < self.config.warmup_steps
+
+    def attention_maps(self, obs: Any, state: History = None) -> list[np.ndarray]:
+        """For each augmented convolution, [heads, height, width] or a batch of that. Each head's map sums to 1."""
+        if not self.config.attention:
+            raise UsageError(f"this agent has no attention maps: it was made without {label('attention')}")
+        stacks, single = self._stack(obs, state, None, None)
+        return [maps.numpy()[0] if single else maps.numpy() for maps in self.model.attention_maps(self.inputs(stacks))]
+
+    def explore(self, stacks: Frames, step: int) -> np.ndarray:
+        actions = super().explore(stacks, step)
+        return self.environments.actions.uniform(self.explore_rng, stacks) if self.warming_up else actions
+
+    def end_episode(self, env: int) -> None:
+        episode = self.environments.training.just_finished(env)
+        if episode and not episode.test and self.discoveries.add(episode) and self.config.record_episodes:
+            self.recorder.want(self.memory.head - 1, episode)
+
+    def can_learn(self) -> bool:
+        return super().can_learn() and not self.warming_up
+
+    def hand_over(self, last_step: int, step: int) -> None:
+        super().hand_over(last_step, step)
+        if (every := self.config.attention_freq) and step // every > last_step // every:
+            stacks = self.memory.newest_of(0, min(SAVED_MAPS, self.round_rows))
+            maps = self.model.attention_maps(self.inputs(stacks))
+            arrays = {leaf.name: stacks[leaf.name][:, -1] for leaf in self.environments.observations.leaves}
+            self.archive.record(step, "attention", arrays | {f"maps{i}": part.numpy() for i, part in enumerate(maps)})
+
+    def publish(self, lesson: Lesson, step: int) -> None:
+        super().publish(lesson, step)
+        if self.config.record_episodes:
+            self._record(lesson.row, lesson.steps, lesson.streams[1].reward, step)
+
+    def take_in(self, frames: Frames) -> None:
+        super().take_in(frames)
+        if self.warming_up:
+            self.rows_learned = self.memory.head  # The policy did not take these steps.
+        if self.warming_up or not self.frozen:
+            self.model.whitener.update(frames)
+
+    def forget_experience(self) -> None:
+        super().forget_experience()
+        self.recorder.forget()
+
+    def statistics(self) -> dict[str, float]:
+        return super().statistics() | self.discoveries.statistics()
+
+    def _record(self, row: int, steps: Any, bonus: np.ndarray, step: int) -> None:
+        for name, arrays in self.recorder.add(row, steps.action, steps.reward, bonus, steps.end):
+            self.archive.record(step, name, arrays)

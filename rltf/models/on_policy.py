@@ -1,0 +1,164 @@
+"""From a rollout to the advantages and returns that an on-policy loss takes."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rltf.backend import tf
+from rltf.envs.observations import batch_size
+from rltf.memory.rollouts import Rollout
+from rltf.memory.store import RUNNING, SKIPPED, TERMINATED
+from rltf.models.normalizers import RewardScale
+from rltf.models.policy import PolicyModel, PolicySettings
+from rltf.models.returns import explained_variance, generalized_advantages
+from rltf.models.tracing import Traced, map_arrays
+from rltf.networks import Inputs
+from rltf.settings import setting
+
+MOST_IMPORTANCE = 4.0
+
+
+class OnPolicySettings(PolicySettings):
+    """Advantages"""
+
+    gae_lambda: float = setting(0.95, "how far advantages look ahead before they trust the critic", ge=0, le=1)
+    vf_coef: float = setting(0.5, "weight of the critic's squared error", ge=0)
+    normalize_advantages: bool = setting(True, "standardise each rollout's advantages")
+    normalize_rewards: bool = setting(
+        True, "divide rewards by the running deviation of their discounted sum", fixed="network"
+    )
+
+
+class Assessed(NamedTuple):
+    """A rollout's steps, [time, environment, ...], with what the networks made of them before learning from them."""
+
+    obs: Inputs
+    action: np.ndarray
+    reward: np.ndarray
+    end: np.ndarray
+    log_prob: np.ndarray
+    importance: np.ndarray  # the action's probability over that under the policy that took it: 1 without overlap
+    value: np.ndarray  # these three have a last axis of reward streams
+    next_value: np.ndarray  # of the observation that the step led to
+    later_value: np.ndarray  # of the next step's observation, which after an episode's end is the next one's first
+    extra: dict[str, Any]  # a subclass's own
+
+
+class Stream(NamedTuple):
+    """One kind of reward, with a value head of its own."""
+
+    name: str  # prefixes its statistics
+    reward: np.ndarray
+    gamma: float
+    weight: float = 1.0  # in the advantage
+    episodic: bool = True  # whether its return stops at an episode's end
+
+
+class Samples(NamedTuple):
+    """A minibatch. If the policy is recurrent, it is whole sequences, one after another."""
+
+    obs: Inputs
+    action: Any
+    log_prob: Any  # under the policy as it was before this rollout's first update
+    advantage: Any
+    value: Any  # [batch, streams], as of then too
+    returns: Any  # [batch, streams]
+    extra: dict[str, Any]
+    weight: Any = None  # sums to 1, and is 0 for padding
+    continues: Any = None  # [sequences, time]: 0 at an episode's first step; None without recurrence
+
+    def mean(self, values: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(self.weight * values)
+
+
+class OnPolicyModel(PolicyModel):
+    """A subclass supplies `loss`."""
+
+    settings: Any
+    stream_count = 1
+
+    def build(self) -> None:
+        self.build_policy(critic_outputs=self.stream_count)
+        self.reward_scale = RewardScale(self.settings.gamma, least_share=0.1)
+        self._judge = Traced(self._values_and_log_probs)
+
+    @abstractmethod
+    def loss(self, batch: Samples) -> tf.Tensor: ...
+
+    def train_op(self, batch: Samples) -> None:
+        self.minimize(batch, {self.opt: self.loss})
+
+    def update_target(self) -> None:
+        """There is no target network."""
+
+    def value(self, obs: Inputs) -> tf.Tensor:
+        return self.network(obs).critic()[:, 0] * self.reward_scale.std
+
+    def assess(self, rollout: Rollout, obs: Inputs) -> Assessed:
+        """`obs` is the rollout's, encoded."""
+        count = batch_size(rollout.obs)
+
+        def for_each_obs(column: np.ndarray) -> np.ndarray:
+            return np.resize(column, (count, *column.shape[2:]))  # What it repeats is dropped again.
+
+        values, *log_probs = self._judge(obs, *map_arrays(for_each_obs, (rollout.action, rollout.behaviour)))
+        log_prob, behaviour_log_prob = map(rollout.at_steps, log_probs)
+        return Assessed(
+            map_arrays(rollout.at_steps, obs),
+            rollout.action,
+            rollout.reward,
+            rollout.end,
+            log_prob,
+            np.exp(np.minimum(log_prob - behaviour_log_prob, math.log(MOST_IMPORTANCE))),
+            rollout.at_steps(values),
+            values[rollout.next_index],
+            rollout.at_steps(values, ahead=1),
+            {},
+        )
+
+    def reward_streams(self, steps: Assessed, learning: bool) -> list[Stream]:
+        """Only when `learning` may it change a normaliser."""
+        reward = steps.reward.clip(-1, 1) if self.settings.clip_rewards else steps.reward
+        if self.settings.normalize_rewards and learning:
+            self.reward_scale.update(reward, steps.end, episodic=True)
+        return [Stream("", reward / self.reward_scale.std, self.settings.gamma)]
+
+    def samples(self, steps: Assessed, streams: list[Stream]) -> tuple[Samples, dict[str, float]]:
+        """The whole rollout as one batch, and statistics about it."""
+        real, measured = steps.end != SKIPPED, {}
+        advantages = np.stack([self._advantages(steps, *numbered) for numbered in enumerate(streams)], axis=-1)
+        returns = steps.value + advantages
+        for index, stream in enumerate(streams):
+            own = {"advantage": advantages, "returns": returns, "value": steps.value}
+            own = {name: column[real, index] for name, column in own.items()}
+            measured[f"{stream.name}explained_variance"] = explained_variance(own["value"], own["returns"])
+            for name, column in own.items():
+                measured[f"{stream.name}{name}_mean"] = float(column.mean(dtype=np.float64))
+                measured[f"{stream.name}{name}_std"] = float(column.std(dtype=np.float64))
+        advantage = advantages @ np.array([stream.weight for stream in streams])
+        if self.settings.normalize_advantages:
+            advantage = (advantage - advantage[real].mean()) / (advantage[real].std() + 1e-8)
+        advantage = (steps.importance * advantage).astype(np.float32)
+        batch = Samples(steps.obs, steps.action, steps.log_prob, advantage, steps.value, returns, steps.extra)
+        return map_arrays(lambda column: column.reshape(-1, *column.shape[2:]), batch), measured
+
+    def _advantages(self, steps: Assessed, index: int, stream: Stream) -> np.ndarray:
+        gamma, decay = np.float32(stream.gamma), np.float32(stream.gamma * self.settings.gae_lambda)
+        if stream.episodic:
+            next_value, reward = steps.next_value, stream.reward
+            discount, trace = gamma * (steps.end != TERMINATED), decay * (steps.end == RUNNING)
+        else:  # A step that a vector environment spent on resetting passes the return on unchanged.
+            skipped = steps.end == SKIPPED
+            next_value, reward = steps.later_value, stream.reward * ~skipped
+            discount, trace = np.maximum(gamma, skipped), np.maximum(decay, skipped)
+        return generalized_advantages(reward, steps.value[..., index], next_value[..., index], discount, trace)
+
+    def _values_and_log_probs(self, obs: Inputs, action: tf.Tensor, behaviour: tf.Tensor | None) -> list[tf.Tensor]:
+        outputs = self.network(obs)
+        log_prob = self.distribution(self.ops, outputs.policy()).log_prob(action)
+        taken = log_prob if behaviour is None else self.distribution(self.ops, behaviour).log_prob(action)
+        return [outputs.critic(), log_prob, taken]

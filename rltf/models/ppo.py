@@ -1,0 +1,56 @@
+"""Proximal policy optimisation with the clipped objective (Schulman et al. 2017, algorithm 1)."""
+
+from __future__ import annotations
+
+from rltf.backend import tf
+from rltf.models.on_policy import OnPolicyModel, OnPolicySettings, Samples
+from rltf.settings import Scheduled, setting
+
+LARGEST_LOG_RATIO = 20.0  # far past any clip range, and short of an overflow
+
+
+class PPOSettings(OnPolicySettings):
+    """PPO"""
+
+    clip_range: Scheduled = setting(0.2, "how far the probability ratio may move from 1: a number or a schedule")
+    value_clip_range: float = setting(0.0, "how far a value may move in one rollout's updates; 0 for no limit", ge=0)
+    target_kl: float = setting(0.0, "a rollout's updates end with one whose KL is above this; 0 for never", ge=0)
+
+
+class PPO(OnPolicyModel):
+    def build(self) -> None:
+        super().build()
+        self.clip_range = self.scheduled("clip_range", self.settings.clip_range)
+
+    def loss(self, batch: Samples) -> tf.Tensor:
+        """Eq. 9, negated."""
+        outputs = self.network(batch.obs, batch.continues)
+        policy = self.distribution(self.ops, outputs.policy())
+        policy_loss = self.policy_loss(batch, policy.log_prob(batch.action))
+        value_loss = self.value_loss(batch, outputs.critic())
+        entropy = batch.mean(policy.entropy())
+        self.report("policy_loss", policy_loss)
+        self.report("value_loss", value_loss)
+        self.report("entropy", entropy)
+        return policy_loss + self.settings.vf_coef * value_loss - self.ent_coef * entropy
+
+    def policy_loss(self, batch: Samples, log_prob: tf.Tensor) -> tf.Tensor:
+        """The clipped surrogate of eq. 7, negated."""
+        log_ratio = log_prob - batch.log_prob
+        ratio = tf.exp(tf.minimum(log_ratio, LARGEST_LOG_RATIO))
+        clipped = self.ops.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
+        kl = batch.mean(ratio - 1 - log_ratio)  # of the new policy from the old; never negative
+        self.report("kl", kl)
+        self.report("kl_max", kl)
+        self.report("clip_fraction", batch.mean(tf.cast(ratio != clipped, tf.float32)))
+        if self.settings.target_kl:
+            self.stop_if(kl > self.settings.target_kl)
+        return -batch.mean(tf.minimum(ratio * batch.advantage, clipped * batch.advantage))
+
+    def value_loss(self, batch: Samples, value: tf.Tensor) -> tf.Tensor:
+        """The squared error, summed over the reward streams. A clipped value counts where it is worse."""
+        errors = tf.square(value - batch.returns)
+        if limit := self.settings.value_clip_range:
+            clipped = batch.value + self.ops.clip(value - batch.value, -limit, limit)
+            errors = tf.maximum(errors, tf.square(clipped - batch.returns))
+        return batch.mean(tf.reduce_sum(errors, axis=1))

@@ -1,0 +1,151 @@
+"""Random network distillation (Burda et al. 2019, algorithm 1): PPO with a second reward, for novelty."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from rltf.backend import tf
+from rltf.errors import UsageError
+from rltf.memory.rollouts import Rollout
+from rltf.memory.store import SKIPPED
+from rltf.models.normalizers import RewardScale
+from rltf.models.on_policy import Assessed, Samples, Stream
+from rltf.models.ppo import PPO, PPOSettings
+from rltf.models.tracing import Traced, map_arrays
+from rltf.models.whitener import Whitener
+from rltf.networks import Inputs, InputShape, Layout, Network
+from rltf.networks.layers import Dense, Params, Style
+from rltf.networks.mlp import Layers
+from rltf.networks.ops import Array, Ops, TensorOps
+from rltf.networks.torsos import Convolutions
+from rltf.settings import Count, Scheduled, label, setting
+
+
+class RNDSettings(PPOSettings):
+    """RND"""
+
+    intrinsic_gamma: float = setting(0.99, "discount of the bonus", ge=0, lt=1)
+    intrinsic_coef: float = setting(1.0, "weight of the bonus's advantage", ge=0)
+    extrinsic_coef: float = setting(2.0, "weight of the reward's advantage", ge=0)
+    intrinsic_episodic: bool = setting(False, "the bonus's return stops at an episode's end")
+    predictor_lr: Scheduled = setting(1e-4, "the predictor's learning rate: a number or a schedule")
+    predictor_proportion: float = setting(1.0, "share of each minibatch that trains the predictor", gt=0, le=1)
+    rnd_features: Count = setting(512, "outputs of the random network, and width of its layers", ge=1, fixed="network")
+    dynamics: bool = setting(
+        False, "the predictor sees the previous observation and the action, not the next one", fixed="network"
+    )
+    attention: bool = setting(False, "two of the policy's convolutions are attention-augmented", fixed="network")
+
+
+class Embedding(Network):
+    """[batch, features]. Each picture goes through the convolutions and the rest through one dense layer; then come
+    the action, if any, `depth` more layers and a linear one.
+    """
+
+    def __init__(self, inputs: InputShape, features: int, depth: int = 0, actions: int = 0) -> None:
+        self.layout, first = Layout(), Style("leaky_relu", gain=2**0.5)
+        self._towers = [Convolutions(self.layout, f"image{i}", image, first) for i, image in enumerate(inputs.images)]
+        self._dense = Dense(self.layout, "vector", inputs.vector, features, first, True) if inputs.vector else None
+        joined = sum(tower.features for tower in self._towers) + (features if self._dense else 0)
+        widths, later = (joined, *[features] * (depth + 1)), Style("relu", gain=first.gain)
+        self._layers = Layers(self.layout, "", widths, later, actions=actions, head_gain=first.gain)
+
+    def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
+        assert isinstance(ops, TensorOps)
+        obs, *action = inputs
+        parts = [tower(ops, params, image) for tower, image in zip(self._towers, obs.images, strict=True)]
+        parts += [self._dense(ops, params, obs.vector)] if self._dense else []
+        return self._layers(ops, params, ops.concat(parts), *action)
+
+
+class RND(PPO):
+    stream_count = 2
+
+    def build(self) -> None:
+        settings, architecture = self.settings, self.architecture
+        if settings.attention and (not architecture.inputs.images or architecture.network is not None):
+            raise UsageError(f"{label('attention')} needs pictures of at least 36x36, and the built-in convolutions")
+        self.architecture = dataclasses.replace(architecture, attention=settings.attention)
+        super().build()
+        self.whitener = Whitener(self.observations)
+        self.bonus_scale = RewardScale(settings.intrinsic_gamma)
+        history, actions = (settings.obs_hist_len, self.actions) if settings.dynamics else (1, 0)
+        self.target = self.weights(Embedding(self.whitener.shape(1), settings.rnd_features)).frozen_copy()
+        self.predictor = self.weights(Embedding(self.whitener.shape(history), settings.rnd_features, 2, actions))
+        self.predictor_opt = self.optimizer("predictor", self.predictor, settings.predictor_lr)
+        self._novelty = Traced(self.novelty)
+
+    def prediction_error(self, seen: Inputs, action: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
+        """The bonus, and the predictor's loss (section 2.2): its mean squared error against the random features."""
+        given = [self.action_input(action)] if self.settings.dynamics else []
+        return tf.reduce_mean(tf.square(self.predictor(seen, *given) - features), axis=1)
+
+    def novelty(self, seen: Inputs | None, action: tf.Tensor, next_frame: Inputs) -> tuple[tf.Tensor, tf.Tensor]:
+        """The bonus of each step, and the random network's features of the frame that it led to."""
+        features = self.target(next_frame)
+        return self.prediction_error(seen or next_frame, action, features), features
+
+    def assess(self, rollout: Rollout, obs: Inputs) -> Assessed:
+        steps, count = super().assess(rollout, obs), rollout.end.size
+        next_frame = self.whitener({name: part[rollout.next_index.ravel(), -1:] for name, part in rollout.obs.items()})
+        seen = (
+            self.whitener({name: part[:count] for name, part in rollout.obs.items()})
+            if self.settings.dynamics
+            else None
+        )
+        bonus, features = self._novelty(seen, rollout.action.reshape(count, *self.action_spec.shape), next_frame)
+        extra = {"seen": seen or next_frame, "features": features, "bonus": bonus}
+        return steps._replace(extra=map_arrays(rollout.at_steps, extra))
+
+    def reward_streams(self, steps: Assessed, learning: bool) -> list[Stream]:
+        """Section 2.3. The bonus is divided by the deviation of its own discounted sum (section 2.4)."""
+        settings, (extrinsic,) = self.settings, super().reward_streams(steps, learning)
+        if learning:
+            self.bonus_scale.update(steps.extra["bonus"], steps.end, settings.intrinsic_episodic)
+        bonus = steps.extra["bonus"] / self.bonus_scale.std
+        return [
+            extrinsic._replace(name="ext_", weight=settings.extrinsic_coef),
+            Stream("int_", bonus, settings.intrinsic_gamma, settings.intrinsic_coef, settings.intrinsic_episodic),
+        ]
+
+    def samples(self, steps: Assessed, streams: list[Stream]) -> tuple[Samples, dict[str, float]]:
+        batch, measured = super().samples(steps, streams)
+        real = steps.end != SKIPPED
+        bonus, scaled, features = steps.extra["bonus"][real], streams[1].reward[real], steps.extra["features"][real]
+        return batch, measured | {
+            "bonus_mean": float(bonus.mean()),
+            "bonus_max": float(bonus.max()),
+            "scaled_bonus_mean": float(scaled.mean()),
+            "scaled_bonus_max": float(scaled.max()),
+            "feature_variance": float(features.var(axis=0).mean()),
+            "feature_max": float(np.abs(features).max()),
+        }
+
+    def predictor_loss(self, batch: Samples) -> tf.Tensor:
+        """On the first share of the minibatch, which is in random order."""
+        count = math.ceil(self.settings.predictor_proportion * batch.weight.shape[0])
+        columns = batch.extra["seen"], batch.action, batch.extra["features"], batch.weight
+        seen, action, features, weight = map_arrays(lambda column: column[:count], columns)
+        return tf.math.divide_no_nan(
+            tf.reduce_sum(weight * self.prediction_error(seen, action, features)), tf.reduce_sum(weight)
+        )
+
+    def train_op(self, batch: Samples) -> None:
+        self.minimize(batch, {self.opt: self.loss, self.predictor_opt: self.predictor_loss})
+
+    def action_input(self, action: tf.Tensor) -> tf.Tensor:
+        """An action as the dynamics predictor takes it: as executed, or one-hot."""
+        if not (counts := self.action_spec.counts):
+            return self.ops.clip(action, *self.action_spec.limits)
+        action = tf.reshape(action, (-1, len(counts))) + np.cumsum((0, *counts[:-1]))
+        return tf.reduce_sum(tf.one_hot(action, self.actions), axis=1)
+
+    def attention_maps(self, obs: Inputs) -> list[tf.Tensor]:
+        """For each augmented convolution, [batch, heads, height, width]: the attention that each position receives."""
+        maps: list[tf.Tensor] = []
+        self.network.network.torso(self.ops, self.network.params(), obs, maps)
+        return [tf.reduce_mean(weights, axis=2) for weights in maps]

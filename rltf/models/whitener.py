@@ -1,0 +1,55 @@
+"""Observations as the novelty networks take them (Burda et al. 2019, section 2.4)."""
+
+import copy
+import dataclasses
+
+import numpy as np
+
+from rltf.envs.observations import Frames, ObservationSpec, batch_size
+from rltf.models.encoder import Encoder
+from rltf.models.normalizers import RunningMoments
+from rltf.models.settings import ModelSettings
+from rltf.networks import Inputs, InputShape
+from rltf.networks.ops import NumpyOps
+from rltf.state import Stateful
+
+LIMIT = np.float32(5)
+
+
+class Whitener(Stateful):
+    """Standardises every entry of every Box, pixels too, and clips it. Categories stay one-hot; a view is left out."""
+
+    saved = ("count", "moments")
+
+    def __init__(self, observations: ObservationSpec) -> None:
+        self._observations = copy.copy(observations)
+        self._observations.leaves = leaves = [leaf for leaf in observations.leaves if not leaf.view]
+        self._boxes = [leaf for leaf in leaves if leaf.is_box]
+        self._encoders: dict[int, Encoder] = {}
+        self.count, self.moments = 0, [RunningMoments(leaf.size) for leaf in self._boxes]
+
+    def __call__(self, stacks: Frames) -> Inputs:
+        whitened = {leaf.name: stacks[leaf.name] for leaf in self._observations.leaves}
+        for leaf, moments in zip(self._boxes, self.moments, strict=True):
+            shift, scale = (part.astype(np.float32).reshape(leaf.shape) for part in (moments.mean, 1 / moments.std))
+            values = whitened[leaf.name] = stacks[leaf.name] - shift
+            values *= scale
+            values.clip(-LIMIT, LIMIT, out=values)
+        encoder = self._encoder(next(iter(whitened.values())).shape[1])
+        return encoder(NumpyOps(), whitened, np.array([0, 1], np.float32))
+
+    def shape(self, history: int) -> InputShape:
+        """Of what it makes of stacks of that many frames."""
+        shape = self._encoder(history).shape
+        return InputShape(shape.vector, tuple(dataclasses.replace(image, scale=1.0) for image in shape.images))
+
+    def update(self, frames: Frames) -> None:
+        self.count += batch_size(frames)
+        for leaf, moments in zip(self._boxes, self.moments, strict=True):
+            moments.update(frames[leaf.name].reshape(-1, leaf.size))
+
+    def _encoder(self, history: int) -> Encoder:
+        if history not in self._encoders:
+            settings = ModelSettings(obs_hist_len=history, normalize_observations=False)
+            self._encoders[history] = Encoder(self._observations, settings)
+        return self._encoders[history]

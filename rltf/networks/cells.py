@@ -1,0 +1,78 @@
+"""Recurrent cells. A state is one [batch, size] array, and zero at the start of an episode."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from rltf.backend import tf
+from rltf.networks.layers import Layout, Params, constant, keeping_scale
+from rltf.networks.ops import Array, Ops
+
+
+class Cell(ABC):
+    gates: tuple[float, ...]  # the first bias of each
+    parts = 1  # vectors in the state
+
+    def __init__(self, layout: Layout, name: str, inputs: int, width: int) -> None:
+        self.width, self.size, total = width, self.parts * width, len(self.gates) * width
+        self._input = (
+            layout.add(f"{name}/kernel", (inputs, total), "kernel", keeping_scale(len(self.gates) ** 0.5)),
+            layout.add(f"{name}/bias", (total,), "bias", constant(np.repeat(self.gates, width))),
+        )
+        self._recurrent = (
+            layout.add(f"{name}/recurrent_kernel", (width, total), "kernel", keeping_scale(len(self.gates) ** 0.5)),
+            layout.add(f"{name}/recurrent_bias", (total,), "bias", constant(0.0)),
+        )
+
+    def __call__(self, ops: Ops, params: Params, x: Array, state: Array, continues: Array = None) -> Array:
+        """The state after each input.
+
+        With `continues`, [sequences, time], the batch is that many sequences one after another. Each starts from the
+        state given for its first step, and the state is cleared before a step where `continues` is 0.
+        """
+        x = ops.dense(x, *(params[name] for name in self._input), exact=True)
+        if continues is None:
+            return self.step(ops, params, x, state)
+        length = continues.shape[1]
+        steps = tf.transpose(tf.reshape(x, (-1, length, x.shape[1])), (1, 0, 2)), tf.transpose(continues)[..., None]
+        first = tf.reshape(state, (-1, length, self.size))[:, 0]
+        states = tf.scan(lambda state, step: self.step(ops, params, step[0], state * step[1]), steps, first)
+        return tf.reshape(tf.transpose(states, (1, 0, 2)), (-1, self.size))
+
+    def output(self, ops: Ops, state: Array) -> Array:
+        return ops.split(state, self.parts)[0]
+
+    @abstractmethod
+    def step(self, ops: Ops, params: Params, x: Array, state: Array) -> Array:
+        """`x` is the input, already multiplied by its kernel."""
+
+    def _recur(self, ops: Ops, params: Params, h: Array) -> Array:
+        return ops.dense(h, params[self._recurrent[0]], params[self._recurrent[1]], exact=True)
+
+
+class GRU(Cell):
+    """Cho et al. 2014, with the reset gate applied after the product."""
+
+    gates = (0.0, 0.0, 0.0)
+
+    def step(self, ops: Ops, params: Params, x: Array, state: Array) -> Array:
+        x_reset, x_keep, x_new = ops.split(x, 3)
+        h_reset, h_keep, h_new = ops.split(self._recur(ops, params, state), 3)
+        new = ops.tanh(x_new + ops.sigmoid(x_reset + h_reset) * h_new)
+        return new + ops.sigmoid(x_keep + h_keep) * (state - new)
+
+
+class LSTM(Cell):
+    """Hochreiter and Schmidhuber 1997, with a forget gate that starts open (Gers et al. 2000). The state is (h, c)."""
+
+    gates = (0.0, 1.0, 0.0, 0.0)
+    parts = 2
+
+    def step(self, ops: Ops, params: Params, x: Array, state: Array) -> Array:
+        h, c = ops.split(state, 2)
+        write, keep, new, read = ops.split(x + self._recur(ops, params, h), 4)
+        c = ops.sigmoid(keep) * c + ops.sigmoid(write) * ops.tanh(new)
+        return ops.concat([ops.sigmoid(read) * ops.tanh(c), c])
+
+
+CELLS: dict[str, type[Cell]] = {"gru": GRU, "lstm": LSTM}
