@@ -60,3 +60,10 @@ class Drift(gymnasium.Env):
         picture = np.zeros((self.SIDE, self.SIDE), np.uint8)
         picture[12:24, :8] = 255
         return np.roll(picture, self.x, axis=1)
+
+
+def blind_cartpole() -> gymnasium.Env:
+    """CartPole-v1 with both velocities hidden, which only a policy with memory can balance."""
+    env: Any = gymnasium.make("CartPole-v1", disable_env_checker=True)
+    space = spaces.Box(env.observation_space.low[::2], env.observation_space.high[::2])
+    return gymnasium.wrappers.TransformObservation(env, lambda observation: observation[::2], space)

@@ -66,17 +66,18 @@ class Plan:
 
 
 def make_plan(
-    work: int, convolutions: bool, one_torso: bool, engine: Engine | Literal["auto"], precision: Precision, threads: int
+    work: int, convolutions: bool, recurrent: bool, engine: Engine | Literal["auto"], precision: Precision, threads: int
 ) -> Plan:
     """Choose from the model's size and the machine, never from timing, and start TensorFlow accordingly.
 
     `work` counts the multiplications in a forward pass of one batch; `threads` is 0 to choose that too.
     """
-    small = work <= SMALL_WORK and not convolutions
+    # A recurrent cell runs on a few sequences at a time, so its operations are small whatever the batch.
+    small = (work <= SMALL_WORK or recurrent) and not convolutions
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     if not threads:
         # The branches of an update (actor, critic, targets) run side by side, which beats splitting each product.
-        threads = 1 if small else min(cores, 8) if convolutions and one_torso else min(max(cores // 2, 1), 4)
+        threads = 1 if small else min(max(cores // 2, 1), 4)
     with contextlib.suppress(RuntimeError):  # The counts freeze when TensorFlow starts: the first agent sets them.
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         tf.config.threading.set_inter_op_parallelism_threads(min(cores, 4))

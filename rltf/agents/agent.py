@@ -65,7 +65,7 @@ class Agent(Stateful, ABC):
     object_names: ClassVar[tuple[str, ...]] = ("model_type", "network")
 
     realtime = False
-    follows = False  # whether the train thread works on the round's own steps, as `collect` announces them
+    follows = 0  # if the train thread works on the round's own steps, the pieces in which `collect` announces them
     frozen = False
     updates = 0
 
@@ -326,7 +326,7 @@ class Agent(Stateful, ABC):
         weights, batch_size = config.weight_count(inputs.vector), getattr(config, "batch_size", 1)
         require_memory(BYTES_PER_WEIGHT * weights, "training these networks", f"narrow {label('hidden')}")
         choices = config.engine, config.precision, config.threads
-        plan = make_plan(batch_size * weights, bool(inputs.images), config.one_torso, *choices)
+        plan = make_plan(batch_size * weights, bool(inputs.images), bool(config.state_size), *choices)
         style = Style(config.activation, config.layer_norm)
         architecture = Architecture(inputs, style, self.streams, objects.get("network"))
         spaces = self.environments.observations, self.environments.actions

@@ -92,7 +92,7 @@ class OnPolicyAgent(PolicyAgent):
     def build(self) -> None:
         super().build()
         config = self.config
-        self.follows, self.frozen = not config.overlap, config.freeze
+        self.frozen = config.freeze
         self.learner, self.shuffle_rng = Learner(self.model, self.encoder), self.streams.generator("shuffling")
         self.rows_learned = self.rows_seen = 0
         self._trained_envs = np.arange(config.n_envs - config.test_envs)
@@ -101,6 +101,7 @@ class OnPolicyAgent(PolicyAgent):
         # Small networks are assessed in one go: it takes them less time than the threads would lose to the GIL.
         rows = math.ceil(PICTURES_PER_PIECE / config.n_envs) if self.encoder.shape.images else self.round_rows
         self._pieces = list(itertools.pairwise([*range(0, self.round_rows, rows), self.round_rows]))
+        self.follows = 0 if config.overlap else len(self._pieces)
 
     @property
     def round_rows(self) -> int:

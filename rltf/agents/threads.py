@@ -33,20 +33,22 @@ class TrainThread:
         if self._thread:
             self._thread.join()
 
-    def run_round(self, train: Work | None, collect: Callable[[], None], follows: bool = False) -> None:
+    def run_round(self, train: Work | None, collect: Callable[[], None], follows: int = 0) -> None:
         """Returns when both are done. An error in either is raised here, with its own traceback.
 
-        Work that `follows` takes up this round's own steps, as the env thread announces them.
+        Work that `follows` takes up this round's own steps, as the env thread announces them in that many pieces.
+        With only one there is nothing to do side by side, and the env thread spares itself the wait for the other.
         """
         self.worked = self.waited = self._idle = 0.0
         self._announcements = queue.SimpleQueue() if train and follows else None
         if train is None:
             return collect()
         start = time.perf_counter()
-        self._work, self._started = train, bool(self._thread) or not follows
+        beside = self._thread is not None and follows != 1
+        self._work, self._started = train, beside or not follows
         self._entered.clear()
         self._done.clear()
-        if self._thread:
+        if beside:
             self._go.set()
             self._entered.wait()
         elif not follows:

@@ -141,7 +141,10 @@ class DiscreteActions(Choices):
         if not isinstance(space, spaces.Discrete):
             raise UsageError(f"this agent needs Discrete actions, but the environment's are {space}")
         super().__init__(space)
-        self.shape = ()
+        self.shape, self._first = (), int(space.start)
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        return (actions + self._first if self._first else actions).astype(self.space.dtype)
 
     def _highest(self, scores: np.ndarray) -> np.ndarray:
         return scores.argmax(axis=1)

@@ -44,6 +44,7 @@ def make_atari(env_id: str, **keywords: Any) -> gymnasium.Env:
     options = {"disable_env_checker": True, **keywords, "frameskip": 1, "obs_type": "grayscale"}
     env = Emulator(gymnasium.make(env_id, **options))
     game = AtariPreprocessing(env, 0 if keywords.get("continuous") else 30, keywords.get("frameskip", 4))
+    env.unwrapped._obs_type = "ram"  # type: ignore[attr-defined]  # The wrapper reads the screen itself, half as often.
     return Rooms(game, ROOM_ADDRESSES[game_of(env)]) if game_of(env) in ROOM_ADDRESSES else game
 
 

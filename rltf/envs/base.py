@@ -89,6 +89,7 @@ class Envs(ABC):
         if self._ended:
             try:
                 self._reset(self._ended)
+                self.observations.check(self.frames)
             except RunError as error:
                 raise RunError(f"on a reset after step {self.steps}, {error}") from None
             except DependencyNotInstalled as error:  # Windows open on the first reset.
@@ -100,6 +101,7 @@ class Envs(ABC):
         """Step every environment. None stands for a step that an environment spent on resetting: no transition."""
         try:
             effects = self._step(actions)
+            self.observations.check(self.frames)
         except RunError as error:
             raise RunError(f"at step {self.steps + 1}, {error}") from None
         for index, effect in enumerate(effects):

@@ -80,8 +80,8 @@ class Leaf:
                 raise RunError(f"the observation is NaN or infinite in {self.name}")
         elif self.categorical:
             index = value - self.space.start
-            if ((index < 0) | (index >= self.counts)).any():
-                raise UsageError(f"{self.name} is {value}, outside its space {self.space}")
+            if (outside := (index < 0) | (index >= self.counts)).any():
+                raise UsageError(f"{self.name} holds {value[outside][0]}, outside its space {self.space}")
 
 
 class ObservationSpec:
@@ -110,19 +110,22 @@ class ObservationSpec:
         return frames | ({MASK: np.ones((*batch, self.masked_actions), bool)} if self.masked_actions else {})
 
     def write(self, observation: Any, info: dict[str, Any], frames: Frames, row: int, terminal: bool = False) -> None:
-        """Check one observation and copy it into a row of `frames`. A `terminal` one needs no action mask."""
+        """Copy one observation into a row of `frames`, for `check`. A `terminal` one needs no action mask."""
         for leaf in self.leaves:
             value = leaf.pick(observation)
             if value.shape != leaf.raw_shape:
                 if value.squeeze().shape != tuple(size for size in leaf.raw_shape if size != 1):
                     raise UsageError(f"{leaf.name} has the shape {value.shape}, but its space has {leaf.raw_shape}")
                 value = value.reshape(leaf.raw_shape)
-            leaf.check(value)
             frames[leaf.name][row] = leaf.retouch(value) if leaf.retouch else value
         if self.masked_actions:
             if MASK not in info and not terminal:
                 raise UsageError(f"action_mask is on, but the environment's info has no {MASK!r}")
             frames[MASK][row] = True if terminal else self._masks(info[MASK], ())
+
+    def check(self, frames: Frames) -> None:
+        for leaf in self.leaves:
+            leaf.check(frames[leaf.name])
 
     def batch(self, observation: Any, mask: Any = None) -> tuple[Frames, bool]:
         """Frames with a batch axis from one observation or a batch, and whether it was one."""

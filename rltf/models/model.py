@@ -59,7 +59,7 @@ class Model(ABC):
         self._opt_confs = opt_confs or {}
         self._rng = architecture.streams.generator("weights")
         self.plan = plan
-        self.ops = TensorOps(self.plan.precision)
+        self.ops = TensorOps(plan)
         with tf.device(self.plan.device):
             self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)  # made before the current one
             self.build()

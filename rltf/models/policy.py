@@ -42,10 +42,6 @@ class PolicySettings(ModelSettings):
     def state_size(self) -> int:
         return 0 if self.recurrent == "none" else CELLS[self.recurrent].parts * self.recurrent_size
 
-    @property
-    def one_torso(self) -> bool:
-        return True
-
 
 class PolicyNetwork(Network):
     """The policy and the critic each have their own hidden layers, on one torso and one recurrent cell."""

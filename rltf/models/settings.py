@@ -42,11 +42,6 @@ class ModelSettings(Settings):
         """Of the recurrent state."""
         return 0
 
-    @property
-    def one_torso(self) -> bool:
-        """Whether an update goes through its convolutions once, and so has no branches to run side by side."""
-        return False
-
 
 def chain_size(inputs: int, hidden: tuple[int, ...]) -> int:
     return sum(before * after for before, after in itertools.pairwise((inputs, *hidden, 1)))

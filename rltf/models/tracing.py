@@ -39,4 +39,6 @@ class Traced:
             self._concrete = flat.get_concrete_function(
                 *(tf.TensorSpec((None, *x.shape[1:]), x.dtype) for x in tensors)
             )
-        return map_arrays(lambda tensor: tensor.numpy(), self._concrete(*tensors))
+        # Calling it flat skips the matching of its signature, which takes as long as a small network.
+        results = self._concrete._call_flat(tensors, self._concrete.captured_inputs)
+        return map_arrays(lambda tensor: tensor.numpy(), results)

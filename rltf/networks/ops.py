@@ -1,17 +1,18 @@
 """The array operations that networks are written in: in NumPy for acting, in TensorFlow for all else."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
-from rltf.backend import Precision, tf
+from rltf.backend import Plan, tf
 
 Array = Any
 Activation = Literal["relu", "tanh", "elu", "leaky_relu", "silu"]
 
 LAYER_NORM_EPSILON = 1e-5
 LEAK = 0.2
+PART_SIZE, MOST_PARTS = 32, 8
 _ZERO = np.zeros((), np.float32)  # NumPy takes longer to convert a Python number than to do a small layer's sums.
 _HALF = np.array(0.5, np.float32)
 
@@ -32,7 +33,13 @@ class NumpyOps:
         return x.reshape(shape)
 
     def transpose(self, x: Array, axes: Sequence[int]) -> Array:
-        return x.transpose(axes)
+        moved = x.transpose(axes)
+        if moved.flags.c_contiguous:
+            return moved
+        result = np.empty(moved.shape, x.dtype)
+        for place in np.ndindex(moved.shape[3:]):  # Plane by plane, since NumPy is slow along a short last axis.
+            result[(..., *place)] = moved[(..., *place)]
+        return result
 
     def concat(self, parts: Sequence[Array]) -> Array:
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
@@ -84,8 +91,17 @@ class NumpyOps:
 class TensorOps:
     """With bfloat16, convolutions and wide hidden products run in it; parameters, inputs and outputs stay float32."""
 
-    def __init__(self, precision: Precision = "float32") -> None:
-        self._precision = precision
+    def __init__(self, plan: Plan = Plan()) -> None:  # noqa: B008
+        self._precision, self._on_cpu = plan.precision, "CPU" in plan.device
+
+    def in_parts(self, function: Callable[[Array], Array], pictures: Array) -> Array:
+        """`function(pictures)`. A CPU takes a training batch in parts, which fit its cache and run side by side."""
+        count = pictures.shape[0] or 0
+        parts = min(count // PART_SIZE, MOST_PARTS) if self._on_cpu else 1
+        if parts < 2:
+            return function(pictures)
+        sizes = [(count + index) // parts for index in range(parts)]
+        return tf.concat([function(part) for part in tf.split(pictures, sizes)], axis=0)
 
     def tanh(self, x: Array) -> Array:
         return tf.tanh(x)

@@ -46,6 +46,11 @@ class Convolutions:
 
     def __call__(self, ops: TensorOps, params: Params, x: Array, maps: list[Array] | None = None) -> Array:
         """Each augmented convolution adds its attention weights to `maps`."""
+        if maps is None:
+            return ops.in_parts(lambda part: self._apply(ops, params, part, None), x)
+        return self._apply(ops, params, x, maps)
+
+    def _apply(self, ops: TensorOps, params: Params, x: Array, maps: list[Array] | None) -> Array:
         for index, (conv, finish) in enumerate(self._layers):
             x = (
                 conv(ops, params, x, 1.0 if index else self._scale)
