@@ -13,18 +13,31 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tabulate import tabulate
 
 from bench.harness import BENCH, in_parallel
+from rltf.agents import AGENTS
 from rltf.monitoring.monitor import MACHINE_COLUMNS
 from rltf.runs.saved_run import SavedRun
+from rltf.settings import flag
 from rltf.state import same_state
 
 # The buffer is small enough to wrap around, and saves are frequent, so that a good share of the time is spent in them.
-COMMON = (
-    "--no-preset --hidden 32 32 --batch-size 32 --max-steps 6000 --start-train 300 --memory-size 2500 --save-freq 350 "
-    "--log-freq 500 --eval-freq 2000 --eval-episodes 1 --final-episodes 0"
-)
+COMMON = {
+    "hidden": "32 32",
+    "batch_size": 32,
+    "max_steps": 6000,
+    "start_train": 300,
+    "memory_size": 2500,
+    "n_steps": 20,
+    "warmup_steps": 300,
+    "save_freq": 350,
+    "log_freq": 500,
+    "eval_freq": 2000,
+    "eval_episodes": 1,
+    "final_episodes": 0,
+}
 SCENARIOS = {
     "MuJoCo": "ddpg --env Hopper-v4 --action-noise ou",
     "MuJoCo, 4 environments": "sac --env Reacher-v4 --n-envs 4 --n-step 3",
@@ -32,6 +45,8 @@ SCENARIOS = {
     "Box2D, 3 environments": "dqn --env LunarLander-v3 --n-envs 3 --prioritized --train-freq 1.5",
     "Dict": "td3 --env bench.envs:Tank --pop-art",
     "Dict, 5 environments": "ddpg --env bench.envs:Tank --n-envs 5 --obs-hist-len 3",
+    "MuJoCo, LSTM, overlap": "ppo --env Hopper-v4 --n-envs 2 --recurrent lstm --overlap",
+    "Dict, a bonus": "rnd --env bench.envs:Tank --n-envs 3 --dynamics --record-episodes",
 }
 
 
@@ -41,7 +56,9 @@ def launch(*arguments: Any) -> subprocess.Popen[str]:
 
 
 def start(scenario: str, run: Path) -> subprocess.Popen[str]:
-    return launch(*scenario.split(), *COMMON.split(), "--model-dir", run)
+    fields = AGENTS[scenario.split()[0]].config_type.model_fields
+    common = " ".join(f"{flag(name)} {value}" for name, value in COMMON.items() if name in fields)
+    return launch(*scenario.split(), *common.split(), "--no-preset", "--model-dir", run)
 
 
 def finish(process: subprocess.Popen[str]) -> None:
@@ -95,6 +112,7 @@ def _contents(run: Path) -> dict[str, Any]:
     assert newest and best
     contents = {name: newest.state[name] for name in ("step", "model", "encoder", "agent")}
     contents |= {"best model": best.state["model"], "episodes.csv": (run / "episodes.csv").read_bytes()}
+    contents["recordings"] = {path.name: dict(np.load(path)) for path in run.glob("recordings/*.npz")}
     for name in ("progress.csv", "eval.csv"):
         with (run / name).open(newline="") as file:
             contents[name] = [

@@ -1,6 +1,7 @@
 """Tiny environments and agents for the tests."""
 
 import csv
+import math
 import os
 import shlex
 import subprocess
@@ -12,21 +13,24 @@ import numpy as np
 from gymnasium import spaces
 
 import rltf
-from rltf.agents import AgentDDPG
+from rltf.agents import AgentDDPG, AgentRND
+from rltf.agents.policy import PolicyAgent
 from rltf.envs.actions import DiscreteActions
+from rltf.memory.store import RUNNING, TRUNCATED
 from rltf.models import DDPG
 from rltf.monitoring.monitor import MACHINE_COLUMNS
 from rltf.state import same_state
 
 ROOT = Path(__file__).resolve().parents[1]
 SMALL = {
-    "preset": False,
-    "verbose": 0,
     "hidden": (16, 16),
     "batch_size": 16,
     "start_train": 50,
     "memory_size": 400,
     "round_steps": 20,
+    "n_epochs": 2,
+    "warmup_steps": 40,
+    "rnd_features": 8,
     "max_steps": 300,
     "log_freq": 100,
     "eval_freq": 0,
@@ -40,7 +44,17 @@ SMALL_FLAGS = shlex.split(
 
 
 def is_discrete(agent_type):
-    return agent_type.action_type is DiscreteActions
+    """Which actions the tests give an agent. Of those that take any, PPO gets a Box, and RND covers its other path."""
+    return agent_type.action_type is DiscreteActions or issubclass(agent_type, AgentRND)
+
+
+def takes_any_actions(agent_type):
+    return issubclass(agent_type, PolicyAgent)
+
+
+def own(agent_type, **settings):
+    """Those of the settings that this agent has."""
+    return {name: value for name, value in settings.items() if name in agent_type.config_type.model_fields}
 
 
 def actions_for(agent_type):
@@ -75,6 +89,21 @@ class Walk(gymnasium.Env):
 
     def reward(self):
         return -abs(self.x)
+
+
+class Masked(Walk):
+    """In each step one action is forbidden."""
+
+    def reset(self, **keywords):
+        return super().reset(**keywords)[0], self.allowed()
+
+    def step(self, action):
+        assert self.allowed()["action_mask"][action], "a masked action was sent"
+        *result, _ = super().step(action)
+        return *result, {} if result[2] else self.allowed()
+
+    def allowed(self):
+        return {"action_mask": np.int8(np.arange(3) != self.time % 3)}
 
 
 class Cue(gymnasium.Env):
@@ -115,12 +144,23 @@ def walk_for(agent_type, kind=Walk, **options):
 
 
 def make(agent_type, env=None, **settings):
-    return agent_type(walk_for(agent_type) if env is None else env, **(SMALL | settings))
+    """A small agent, whose rounds are about 20 steps."""
+    rows = math.ceil(20 / getattr(env, "num_envs", settings.get("n_envs", 1)))
+    small = own(agent_type, **SMALL, n_steps=rows) | {"preset": False, "verbose": 0}
+    return agent_type(walk_for(agent_type) if env is None else env, **(small | settings))
 
 
 def reload(agent_type, path, env=None, **overrides):
     env = walk_for(agent_type) if env is None else env
     return rltf.load(path, env, agent_type=agent_type, **({"verbose": 0} | overrides))
+
+
+def stored_steps(agent, start, stop):
+    """The stacks before and after the steps in these rows, and which of those have a next one, from any store."""
+    memory = agent.memory
+    cells = np.arange(start * memory.n_envs, stop * memory.n_envs)
+    end = memory.export_rows(start, stop)["end"]
+    return memory._stacks(cells), memory._next_stacks(cells, end), np.isin(end, (RUNNING, TRUNCATED))
 
 
 def outcome(agent):

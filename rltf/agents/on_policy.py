@@ -14,7 +14,7 @@ from rltf.agents.policy import PolicyAgent, PolicyConfig
 from rltf.agents.threads import TrainThread
 from rltf.envs.observations import Frames
 from rltf.errors import UsageError, require_memory
-from rltf.memory.rollouts import RolloutStore
+from rltf.memory.rollouts import Rollout, RolloutStore
 from rltf.memory.store import SKIPPED
 from rltf.models.learner import Learned, Learner
 from rltf.models.minibatches import shuffle
@@ -141,9 +141,9 @@ class OnPolicyAgent(PolicyAgent):
         self._lesson = Lesson(self._first_row, steps, streams, measured, learned)
 
     def hand_over(self, last_step: int, step: int) -> None:
-        lesson, self._lesson = self._lesson, None
-        if lesson:
-            self.publish(lesson, step)
+        if self._lesson:
+            self.publish(self._lesson, step)
+            self._lesson = None
         if self.memory.head > self.rows_seen:
             frames = self.memory.frames_of(self.rows_seen, self.memory.head, self._trained_envs)
             self.rows_seen = self.memory.head
@@ -169,13 +169,15 @@ class OnPolicyAgent(PolicyAgent):
         scale = {"reward_scale": self.model.reward_scale.std} if self.config.normalize_rewards else {}
         return super().statistics() | scale
 
+    def rollout(self, row: int, length: int) -> Rollout:
+        """Of the environments that are trained on."""
+        return self.memory.rollout(row * self.config.n_envs + self._trained_envs, length)
+
     def _assess(self, thread: TrainThread) -> Assessed | None:
         pieces = []
         for start, stop in self._pieces:
             if not thread.await_announcement():
                 return None
-            rollout = self.memory.rollout(
-                (self._first_row + start) * self.config.n_envs + self._trained_envs, stop - start
-            )
+            rollout = self.rollout(self._first_row + start, stop - start)
             pieces.append(self.model.assess(rollout, self.encoder(NumpyOps(), rollout.obs, self.encoder.affine)))
         return pieces[0] if len(pieces) == 1 else map_arrays(lambda *parts: np.concatenate(parts), *pieces)

@@ -72,6 +72,9 @@ class AgentRND(AgentPPO):
         return super().can_learn() and not self.warming_up
 
     def hand_over(self, last_step: int, step: int) -> None:
+        if self.warming_up and self.config.record_episodes and self.memory.head > self.rows_seen:
+            rollout = self.rollout(self.rows_seen, self.memory.head - self.rows_seen)
+            self._record(self.rows_seen, rollout, np.zeros_like(rollout.reward), step)
         super().hand_over(last_step, step)
         if (every := self.config.attention_freq) and step // every > last_step // every:
             stacks = self.memory.newest_of(0, min(SAVED_MAPS, self.round_rows))

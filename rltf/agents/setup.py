@@ -10,7 +10,7 @@ from typing import Any
 
 from rltf.agents.config import AgentConfig
 from rltf.envs.atari import ATARI_SETTINGS, is_atari
-from rltf.envs.names import import_module, module_of, resolve_env
+from rltf.envs.names import import_module, module_of, registered_id, resolve_env
 from rltf.envs.source import is_instance
 from rltf.errors import UsageError
 from rltf.runs.config_file import ConfigFile
@@ -177,7 +177,7 @@ class Setup:
 
     def _find_preset(self, choice: bool | str, env: str, draft: AgentConfig) -> tuple[str, dict[str, Any]]:
         atari = is_atari(env) and draft.atari_preprocessing
-        env_id = getattr(getattr(self.objects.get("env"), "spec", None), "id", env)
+        env_id = getattr(getattr(self.objects.get("env"), "spec", None), "id", registered_id(env))
         name, settings = find_preset(self._agent_type.name, choice, "atari" if atari else env_id)
         return name, (ATARI_SETTINGS if atari else {}) | settings
 

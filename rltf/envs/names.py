@@ -98,6 +98,12 @@ def _maintained(env_id: str) -> str:
     )
 
 
+def registered_id(name: str) -> str:
+    """ID for module:ID, once the module has registered it. Any other name stays as it is."""
+    env_id = name.rpartition(":")[2]
+    return env_id if env_id in gymnasium.registry else name
+
+
 def find_env(name: str) -> str | Callable[..., Any]:
     """The registered id, or the function, that a name stands for."""
     name = resolve_env(name)

@@ -38,6 +38,11 @@ class RolloutStore(StepStore):
 
     kept_ends = (TERMINATED, TRUNCATED)
 
+    @property
+    def first_whole(self) -> int:
+        """A row's recurrent state is in the row before it."""
+        return max(super().first_whole, self.first + 1) if self.first else 0
+
     def rollout(self, starts: np.ndarray, length: int) -> Rollout:
         """`length` steps on from each of the cells `starts`."""
         cells = starts + self.n_envs * np.arange(length + 1)[:, None]

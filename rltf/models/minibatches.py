@@ -18,7 +18,7 @@ class Minibatches(NamedTuple):
     samples: Any
     picks: Any  # [updates, batch]
     weight: Any  # [updates, batch]
-    continues: Any  # [updates, sequences, time], or None
+    continues: Any  # [updates, time, sequences], or None
 
     def pick(self, update: Any) -> Any:
         picks = self.picks[update]
@@ -38,13 +38,13 @@ def shuffle(
     sequences = _fill(steps.T, length or 1).reshape(-1, length or 1)
     per_batch = min(max(batch_size // sequences.shape[1], 1), len(sequences))
     order = _fill(np.stack([rng.permutation(len(sequences)) for _ in range(epochs)]), per_batch).reshape(-1, per_batch)
-    picks = np.where(order[..., None] < 0, -1, sequences[order])
+    picks = np.where(order[..., None] < 0, -1, sequences[order]).swapaxes(1, 2)
     real = ((picks >= 0) & (end.ravel()[picks] != SKIPPED)).reshape(len(picks), -1)
     weight = real / np.maximum(real.sum(axis=1, keepdims=True), 1)
     continues = None
     if length:  # The first step's own state has already been cleared, if it had to be.
         continues = np.ones(picks.shape, np.float32)
-        continues[..., 1:] = end.ravel()[picks[..., :-1]] == RUNNING
+        continues[:, 1:] = end.ravel()[picks[:, :-1]] == RUNNING
     return Minibatches(samples, np.maximum(picks, 0).reshape(len(picks), -1), weight.astype(np.float32), continues)
 
 

@@ -59,7 +59,7 @@ class Stream(NamedTuple):
 
 
 class Samples(NamedTuple):
-    """A minibatch. If the policy is recurrent, it is whole sequences, one after another."""
+    """A minibatch. If the policy is recurrent, it is whole sequences, laid out as `continues` is."""
 
     obs: Inputs
     action: Any
@@ -69,7 +69,7 @@ class Samples(NamedTuple):
     returns: Any  # [batch, streams]
     extra: dict[str, Any]
     weight: Any = None  # sums to 1, and is 0 for padding
-    continues: Any = None  # [sequences, time]: 0 at an episode's first step; None without recurrence
+    continues: Any = None  # [time, sequences]: 0 at an episode's first step; None without recurrence
 
     def mean(self, values: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(self.weight * values)

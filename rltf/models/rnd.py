@@ -126,7 +126,7 @@ class RND(PPO):
         }
 
     def predictor_loss(self, batch: Samples) -> tf.Tensor:
-        """On the first share of the minibatch, which is in random order."""
+        """On the first share of the minibatch, whose steps or sequences are in random order."""
         count = math.ceil(self.settings.predictor_proportion * batch.weight.shape[0])
         columns = batch.extra["seen"], batch.action, batch.extra["features"], batch.weight
         seen, action, features, weight = map_arrays(lambda column: column[:count], columns)

@@ -27,17 +27,17 @@ class Cell(ABC):
     def __call__(self, ops: Ops, params: Params, x: Array, state: Array, continues: Array = None) -> Array:
         """The state after each input.
 
-        With `continues`, [sequences, time], the batch is that many sequences one after another. Each starts from the
-        state given for its first step, and the state is cleared before a step where `continues` is 0.
+        With `continues`, [time, sequences], the batch is laid out so too. Each sequence starts from the state given for
+        its first step, and the state is cleared before a step where `continues` is 0.
         """
         x = ops.dense(x, *(params[name] for name in self._input), exact=True)
         if continues is None:
             return self.step(ops, params, x, state)
-        length = continues.shape[1]
-        steps = tf.transpose(tf.reshape(x, (-1, length, x.shape[1])), (1, 0, 2)), tf.transpose(continues)[..., None]
-        first = tf.reshape(state, (-1, length, self.size))[:, 0]
+        count = continues.shape[1]
+        steps = tf.reshape(x, (-1, count, x.shape[1])), continues[..., None]
+        first = tf.reshape(state[:count], (count, self.size))
         states = tf.scan(lambda state, step: self.step(ops, params, step[0], state * step[1]), steps, first)
-        return tf.reshape(tf.transpose(states, (1, 0, 2)), (-1, self.size))
+        return tf.reshape(states, (-1, self.size))
 
     def output(self, ops: Ops, state: Array) -> Array:
         return ops.split(state, self.parts)[0]

@@ -1,4 +1,4 @@
-"""Every option of an algorithm changes the run, and they all work together."""
+"""Every option of an off-policy algorithm changes the run, and they all work together."""
 
 import functools
 
@@ -10,7 +10,7 @@ from rltf import UsageError
 from rltf.agents import AgentDDPG, AgentDQN, AgentSAC, AgentTD3
 from rltf.optimizers import OptimizerConf
 from rltf.state import same_state
-from tests.support import Walk, assert_same_run, make, record, reload, walk_for
+from tests.support import Masked, Walk, assert_same_run, make, record, reload, walk_for
 
 SHARED = {
     "gamma": 0.5,
@@ -92,6 +92,7 @@ def test_a_dependent_option_changes_what_is_learned(base, name, value):
 
 
 @pytest.mark.parametrize("engine", ["graph", "xla"])
+@pytest.mark.parametrize("agent_type", OWN)
 def test_all_options_work_together_and_resume_exactly(agent_type, engine):
     settings = SHARED | (OWN[agent_type] if agent_type is AgentDQN else CONTINUOUS | OWN[agent_type])
     agent = make(agent_type, n_envs=3, engine=engine, **settings).train(150)
@@ -156,21 +157,6 @@ def test_the_stored_action_is_the_one_executed(dtype):
     agent = make(AgentDDPG, lambda: Walk(spaces.Box(2, 6, (2,), dtype)), noise_sigma=2)
     executed = record(agent).column("action")
     assert agent.memory.actions_of(0, 300) * 2 + 4 == pytest.approx(executed) and {2, 6} < set(executed.ravel())
-
-
-class Masked(Walk):
-    """In each step one action is forbidden."""
-
-    def reset(self, **keywords):
-        return super().reset(**keywords)[0], self.allowed()
-
-    def step(self, action):
-        assert self.allowed()["action_mask"][action], "a masked action was sent"
-        *result, _ = super().step(action)
-        return *result, {} if result[2] else self.allowed()
-
-    def allowed(self):
-        return {"action_mask": np.int8(np.arange(3) != self.time % 3)}
 
 
 def test_a_masked_action_is_never_sent_and_masks_reach_the_targets():

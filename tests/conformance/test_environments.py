@@ -7,7 +7,21 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from rltf import RunError, UsageError
-from tests.support import Cue, Walk, actions_for, assert_same_run, is_discrete, make, record, reload, walk_for
+from rltf.agents import OffPolicyAgent
+from tests.support import (
+    Cue,
+    Walk,
+    actions_for,
+    assert_same_run,
+    is_discrete,
+    make,
+    own,
+    record,
+    reload,
+    stored_steps,
+    takes_any_actions,
+    walk_for,
+)
 
 BOX = spaces.Box(-np.inf, np.inf, (1,))
 
@@ -26,7 +40,9 @@ def test_every_action_sent_or_predicted_is_in_the_space(agent_type, index):
         assert space.contains(agent.predict(np.zeros(2), deterministic=deterministic)[0])
         assert all(map(space.contains, agent.predict(np.full((5, 2), 1e6), deterministic=deterministic)[0]))
     action = agent.predict(np.ones(2))[0]
-    assert agent.q_value(np.ones(2), action) == pytest.approx(agent.value(np.ones(2)), abs=0.2 if index == 2 else 1e-4)
+    assert takes_any_actions(agent_type) or agent.q_value(np.ones(2), action) == pytest.approx(
+        agent.value(np.ones(2)), abs=0.2 if index == 2 else 1e-4
+    )
 
 
 def test_actions_that_the_agent_cannot_take_are_refused(agent_type):
@@ -34,7 +50,11 @@ def test_actions_that_the_agent_cannot_take_are_refused(agent_type):
         "upper bound of action 1 is inf": spaces.Box(np.float32([0, 0]), np.float32([1, np.inf])),
         "a Box": spaces.Discrete(2),
     }
-    for message, space in ({"needs Discrete": BOX} if is_discrete(agent_type) else wrong).items():
+    if takes_any_actions(agent_type):
+        wrong = {"actions must be a Box": spaces.Tuple([BOX, BOX])}
+    elif is_discrete(agent_type):
+        wrong = {"needs Discrete": BOX}
+    for message, space in wrong.items():
         with pytest.raises(UsageError, match=message):
             make(agent_type, Walk(space))
 
@@ -68,10 +88,9 @@ def test_arrays_changed_in_place_and_shuffled_keys_give_the_same_run(agent_type)
 
 def test_acting_and_training_see_the_same_normalised_dict(agent_type):
     agent = make(agent_type, walk_for(agent_type, Nested))
-    seen = record(agent).steps[-1]
-    stacks = agent.memory.transitions(np.arange(280, 299)).obs
-    inputs, model = agent.inputs(stacks), agent.model
-    x, stored = seen.obs["x"][:-1, 0], agent.memory.frames_of(0, 300)["obs['x']"]
+    rounds = record(agent).steps
+    inputs, model, seen = agent.inputs(stored_steps(agent, 280, 299)[0]), agent.model, rounds[-1]
+    x, stored = seen.obs["x"][:-1, 0], np.concatenate([steps.obs["x"] for steps in rounds])
     assert inputs.vector.numpy()[:, 4] == pytest.approx((x - stored.mean()) / stored.std(), abs=1e-5)
     assert inputs.vector.numpy()[:, 7:10].argmax(axis=1).tolist() == (seen.obs["parts"][0][:-1] + 1).tolist()
     trained_on = agent.environments.actions.to_env(model.best_action(model.ops, model.acting(inputs), inputs).numpy())
@@ -88,7 +107,7 @@ def test_a_stack_of_rgb_frames_moves_by_one_frame(agent_type, channel_first):
     env = Coloured(actions_for(agent_type), wall=100)
     env.observation_space = spaces.Box(0, 255, (3, 36, 40) if channel_first else (36, 40, 3), np.uint8)
     agent = make(agent_type, env, obs_hist_len=2).train(20)
-    image = np.asarray(agent.inputs(agent.memory.transitions(np.array([0, 4])).next_obs).images[0])
+    image = np.asarray(agent.inputs(stored_steps(agent, 0, 5)[1]).images[0])[[0, 4]]
     assert image.dtype == np.uint8 and image[:, 5, 7].tolist() == [[0, 1, 2, 10, 11, 12], [40, 41, 42, 50, 51, 52]]
 
 
@@ -101,17 +120,21 @@ def test_vector_environments_give_the_transitions_of_single_ones(agent_type, kin
     else:
         vector = SyncVectorEnv(makers, autoreset_mode=mode, copy=False)
         vector = VectorWrapper(vector) if kind is VectorWrapper else vector
-    agent = make(agent_type, vector, prioritized=True)
+    agent = make(agent_type, vector, **own(agent_type, prioritized=True))
     seen = record(agent)
     vector.close()
-    batch = agent.memory.sample(3000, np.random.default_rng(0))
-    assert ((batch.next_obs["obs"] - batch.obs["obs"])[batch.discount > 0, 0, 1] == 1).all()
+    if isinstance(agent, OffPolicyAgent):
+        batch = agent.memory.sample(3000, np.random.default_rng(0))
+        before, after, goes_on = batch.obs, batch.next_obs, batch.discount > 0
+    else:
+        before, after, goes_on = stored_steps(agent, agent.memory.first, agent.memory.head)
+    assert set((after["obs"] - before["obs"])[goes_on, 0, 1]) == {1}
     assert (seen.column("next_obs")[:, 1] == seen.column("obs")[:, 1] + 1).all() and len(
         seen.column("env")
     ) == agent.step
     assert all(episode.length <= 13 and "is_success" in episode.info for episode in seen.episodes)
     if (kind, mode) != (VectorWrapper, AutoresetMode.NEXT_STEP):  # That one spends steps on resets, and so lags.
-        assert_same_run(agent, make(agent_type, n_envs=2, prioritized=True).train())
+        assert_same_run(agent, make(agent_type, n_envs=2, **own(agent_type, prioritized=True)).train())
 
 
 def test_gymnasiums_own_vector_form_of_an_id_trains(agent_type):
@@ -168,8 +191,8 @@ def test_every_form_of_an_environment_gives_the_same_run(agent_type):
 
 def test_constant_observations_zero_rewards_and_batches_of_one_give_no_nan(agent_type):
     env = Cue(actions_for(agent_type), BOX, lambda cue: np.float32([7.3]), pay=0)
-    options = {} if is_discrete(agent_type) else {"pop_art": True}
-    agent = make(agent_type, env, batch_size=1, layer_norm=True, prioritized=True, start_train=0, **options)
+    options = own(agent_type, pop_art=True, batch_size=1, layer_norm=True, prioritized=True, start_train=0)
+    agent = make(agent_type, env, **options)
     assert np.isfinite(list(record(agent).rows[-1].values())).all() and np.isfinite(agent.value(np.float32([7.3])))
 
 
@@ -197,8 +220,10 @@ def test_a_nan_loss_stops_the_run_and_is_never_saved(agent_type):
         def reward(self):
             return 1e30
 
-    agent = make(agent_type, walk_for(agent_type, Huge), model_dir="run", save_freq=20, huber_loss=False)
-    with pytest.raises(RunError, match=r"step 80.*loss"):
+    options = own(agent_type, huber_loss=False, normalize_rewards=False)
+    agent = make(agent_type, walk_for(agent_type, Huge), model_dir="run", save_freq=20, **options)
+    first_update = {"ppo": 20, "rnd": 60}.get(agent_type.name, 80)
+    with pytest.raises(RunError, match=rf"step {first_update},.*loss"):
         agent.train()
     with pytest.raises(RunError):
         agent.save("run")

@@ -7,7 +7,7 @@ from gymnasium.wrappers import TransformReward
 
 from bench.envs import Drift
 from rltf.agents import AgentDDPG, AgentDQN
-from tests.support import Cue, Walk, actions_for, is_discrete, make
+from tests.support import Cue, Walk, actions_for, is_discrete, make, own, takes_any_actions
 
 LEARNING = {
     "hidden": (32, 32),
@@ -17,29 +17,25 @@ LEARNING = {
     "log_freq": 10**6,
     "train_freq": 1,
 }
-
-
-def cooled(agent_type):
-    """These runs are too short for SAC's temperature to come down by itself."""
-    return {"temperature": 0.05, "temperature_lr": 0.01} if "temperature" in agent_type.config_type.model_fields else {}
+ROLLOUTS = {"n_steps": 64, "n_epochs": 8, "warmup_steps": 128}
+COOLED = {"temperature": 0.05, "temperature_lr": 0.01}  # These runs are too short for SAC's to come down by itself.
+FALLING = {
+    "lr": "linear:3e-3:1e-5",
+    "critic_lr": "linear:3e-3:1e-5",
+    "actor_lr": "linear:3e-4:1e-5",  # The default; faster saturates tanh.
+}
 
 
 def learner(agent_type, env, steps, **settings):
     """With rates that fall, so that the last policy is a settled one."""
-    fields = agent_type.config_type.model_fields
-    options = {name: "linear:3e-3:1e-5" for name in ("lr", "critic_lr") if name in fields}
-    options |= {"actor_lr": "linear:3e-4:1e-5"} if "actor_lr" in fields else {}  # The default; faster saturates tanh.
-    options |= cooled(agent_type)
-    return make(
-        agent_type, env, **(LEARNING | options | {"max_steps": steps, "tau": 0.1, "engine": "auto"} | settings)
-    ).train()
+    options = own(agent_type, **LEARNING, **ROLLOUTS, **COOLED, **FALLING, tau=0.1, engine="auto", max_steps=steps)
+    return make(agent_type, env, **(options | settings)).train()
 
 
 def with_defaults(agent_type, env, steps, **settings):
     """The default networks and rates, on small batches."""
-    return make(
-        agent_type, env, **(LEARNING | cooled(agent_type) | {"hidden": None, "max_steps": steps} | settings)
-    ).train()
+    options = own(agent_type, **(LEARNING | ROLLOUTS | COOLED | {"hidden": None, "max_steps": steps}))
+    return make(agent_type, env, **(options | settings)).train()
 
 
 @pytest.mark.parametrize(("terminates", "value"), [(False, 10), (True, 1)])
@@ -120,10 +116,12 @@ def test_a_cue_is_read_from_any_observation(agent_type, name):
 
 def test_rewards_of_1e4_are_learned(agent_type):
     env = Cue(actions_for(agent_type), *VECTORS["discrete from -1"], pay=1e4)
-    scaling = {"clip_rewards": True} if is_discrete(agent_type) else {"pop_art": True}
+    scaling = own(agent_type, pop_art=True, normalize_rewards=True) or {"clip_rewards": True}
     agent = learner(agent_type, env, 1500, **scaling)
     assert agent.evaluate(20).return_mean > 8500
-    assert is_discrete(agent_type) or agent.value(0) == pytest.approx(1e4, rel=0.15)
+    # A policy-gradient agent's values are those of its stochastic policy.
+    earned = agent.evaluate(200, deterministic=False).return_mean if takes_any_actions(agent_type) else 1e4
+    assert "clip_rewards" in scaling or agent.value(0) == pytest.approx(earned, rel=0.15)
 
 
 @pytest.mark.slow

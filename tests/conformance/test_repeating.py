@@ -16,6 +16,7 @@ from tests.support import (
     files_in,
     is_discrete,
     make,
+    own,
     read_csv,
     record,
     reload,
@@ -30,7 +31,8 @@ def rate_of(agent_type):
 @pytest.mark.parametrize("engine", ["graph", "xla"])
 def test_two_threads_equal_one(agent_type, engine):
     two, one = (
-        make(agent_type, threaded=threaded, engine=engine, n_envs=2, memory_size=60) for threaded in (True, False)
+        make(agent_type, threaded=threaded, engine=engine, n_envs=2, **own(agent_type, memory_size=60))
+        for threaded in (True, False)
     )
     assert_same_run(two.train(), one.train())
 
@@ -54,14 +56,14 @@ def test_watching_a_run_does_not_change_it(agent_type):
 
 
 def test_training_twice_equals_once(agent_type):
-    twice = make(agent_type, model_dir="twice", train_freq=3).train(steps=145).train(steps=145)
-    assert_same_run(twice, make(agent_type, model_dir="once", train_freq=3).train(steps=290))
+    twice = make(agent_type, model_dir="twice", **own(agent_type, train_freq=3)).train(steps=145).train(steps=145)
+    assert_same_run(twice, make(agent_type, model_dir="once", **own(agent_type, train_freq=3)).train(steps=290))
     assert_same_logs("twice", "once")
 
 
 @pytest.mark.parametrize("stop_at", [0, 40, 140])
 def test_a_restored_run_equals_one_that_never_stopped(agent_type, stop_at):
-    settings = {"n_envs": 2, "eval_freq": 100, "memory_size": 90, rate_of(agent_type): "linear:1e-2:1e-4"}
+    settings = own(agent_type, n_envs=2, eval_freq=100, memory_size=90, **{rate_of(agent_type): "linear:1e-2:1e-4"})
     with make(agent_type, model_dir="run", **settings) as first:
         first.train(stop_at)
     restored = reload(agent_type, "run", model_dir="run").train()
@@ -92,7 +94,9 @@ def test_a_restore_takes_more_steps_and_a_new_rate_but_no_other_network(agent_ty
         with pytest.raises(UsageError, match=message):
             reload(agent_type, "run", model_dir="run", **change)
     assert files_in("run") == before
-    reload(agent_type, "run", model_dir="run", max_steps=400, memory_size=100, **{rate: 1e-4}).train().close()
+    reload(
+        agent_type, "run", model_dir="run", max_steps=400, **own(agent_type, memory_size=100, **{rate: 1e-4})
+    ).train().close()
     assert [(row["step"], float(row[rate])) for row in read_csv("run/progress.csv")][-2:] == [("300", 0), ("400", 1e-4)]
     assert reload(agent_type, "run").config.schedule_steps == 300
 
@@ -101,15 +105,19 @@ def test_load_model_acts_with_the_networks_from_the_first_step(agent_type):
     source = make(agent_type, hidden=(12,)).train()
     source.save("source")
     wider = spaces.Discrete(3, start=5) if is_discrete(agent_type) else spaces.Box(-10, 10, (2,))
-    agent = make(agent_type, lambda: Walk(wider), load_model="source", hidden=None, start_train=1000)
+    agent = make(
+        agent_type,
+        lambda: Walk(wider),
+        load_model="source",
+        hidden=None,
+        **own(agent_type, start_train=1000, epsilon=0),
+    )
     obs = np.random.default_rng(0).normal(size=(20, 2))
     expected = source.predict(obs)[0] + 5 if is_discrete(agent_type) else source.predict(obs)[0] * 10
     assert agent.predict(obs)[0] == pytest.approx(expected, abs=1e-5) and (agent.value(obs) == source.value(obs)).all()
     assert (agent.step, agent.updates, int(agent.model.updates)) == (0, 0, 0)
-    asked, explore = [], agent.noisy_actions
-    agent.noisy_actions = lambda stacks, step: asked.append(step) or explore(stacks, step)
+    agent.environments.actions.uniform = lambda *_: pytest.fail("a random action was taken")
     agent.train(20)
-    assert asked == list(range(20))
     with pytest.raises(UsageError, match="hidden"):
         make(agent_type, load_model="source", hidden=(5,))
 

@@ -4,11 +4,11 @@ import pytest
 from rltf.agents import AgentDDPG
 from rltf.backend import tf
 from rltf.models.normalizers import RunningMoments
-from tests.support import AgentFake, FakeModel, make, record
+from tests.support import AgentFake, FakeModel, make, own, record, stored_steps
 
 
 def test_the_three_engines_make_the_same_updates(agent_type):
-    settings = {"max_steps": 100, "train_freq": 2, "prioritized": True}
+    settings = own(agent_type, max_steps=100, train_freq=2, prioritized=True)
     agents = [make(agent_type, engine=engine, **settings).train() for engine in ("eager", "graph", "xla")]
     eager, *traced = (agent.model.acting.variable.numpy() for agent in agents)
     assert np.abs(eager - make(agent_type).actor.parameters).max() > 1e-3
@@ -70,7 +70,7 @@ def test_each_update_gets_fresh_standard_normal_noise():
 
 def test_acting_in_numpy_equals_the_model_in_tensorflow(agent_type):
     agent = make(agent_type, layer_norm=True, obs_hist_len=2).train()
-    stacks = agent.memory.sample(50, np.random.default_rng(0)).obs
+    stacks = stored_steps(agent, 280, 299)[0]
     model, inputs = agent.model, agent.inputs(stacks)
     assert agent.actor.act(stacks) == pytest.approx(
         model.best_action(model.ops, model.acting(inputs), inputs).numpy(), abs=1e-5

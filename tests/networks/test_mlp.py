@@ -3,7 +3,7 @@ import typing
 import numpy as np
 import pytest
 
-from rltf.backend import tf
+from rltf.backend import Plan, tf
 from rltf.networks import MLP, Architecture, Inputs, InputShape, Weights
 from rltf.networks.inputs import ImageShape
 from rltf.networks.layers import Style
@@ -58,5 +58,8 @@ def test_the_convolution_stack_is_dqns(shape):
 def test_bfloat16_is_close_but_not_equal():
     network = build(InputShape(5), hidden=(64, 64))
     flat, obs = network.layout.initial(RNG), Inputs(RNG.normal(size=(7, 5)).astype(np.float32), ())
-    exact, rough = (Weights(network, flat, TensorOps(precision))(obs).numpy() for precision in ("float32", "bfloat16"))
+    exact, rough = (
+        Weights(network, flat, TensorOps(Plan(precision=precision)))(obs).numpy()
+        for precision in ("float32", "bfloat16")
+    )
     assert 0 < np.abs(exact - rough).max() < 0.02 * np.abs(exact).max()
