@@ -1,5 +1,6 @@
 """The agents. Importing them loads no TensorFlow; building one does."""
 
+from rltf.agents.acer import AgentACER
 from rltf.agents.agent import Agent
 from rltf.agents.callbacks import Callback
 from rltf.agents.ddpg import AgentDDPG
@@ -12,12 +13,13 @@ from rltf.agents.sac import AgentSAC
 from rltf.agents.td3 import AgentTD3
 
 AGENTS: dict[str, type[Agent]] = {
-    agent.name: agent for agent in (AgentDDPG, AgentTD3, AgentSAC, AgentDQN, AgentPPO, AgentRND)
+    agent.name: agent for agent in (AgentDDPG, AgentTD3, AgentSAC, AgentDQN, AgentPPO, AgentRND, AgentACER)
 }
 
 __all__ = [
     "AGENTS",
     "Agent",
+    "AgentACER",
     "AgentDDPG",
     "AgentDQN",
     "AgentPPO",

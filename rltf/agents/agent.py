@@ -15,8 +15,9 @@ from rltf.agents.archive import Archive
 from rltf.agents.collector import Collector
 from rltf.agents.config import AgentConfig
 from rltf.agents.environments import Environments
-from rltf.agents.evaluation import Evaluation, run_episodes
+from rltf.agents.evaluation import Evaluation, Moment, run_episodes
 from rltf.agents.history import History, push, remember
+from rltf.agents.pretraining import demonstrations_for, pretrain
 from rltf.agents.setup import Setup
 from rltf.agents.threads import TrainThread
 from rltf.agents.training import Training, one_blas_thread
@@ -28,6 +29,7 @@ from rltf.errors import RunError, UsageError, require_memory
 from rltf.memory.store import StepStore
 from rltf.models import Model
 from rltf.models.actor import Actor
+from rltf.models.cloning import Cloned, CloningSettings
 from rltf.models.encoder import Encoder
 from rltf.models.learner import Learned
 from rltf.monitoring.console import Console
@@ -64,7 +66,8 @@ class Agent(Stateful, ABC):
     action_type: ClassVar[Any]
     object_names: ClassVar[tuple[str, ...]] = ("model_type", "network")
 
-    realtime = False
+    saved: tuple[str, ...] = ("pretrained",)
+    pretrained = False
     follows = 0  # if the train thread works on the round's own steps, the pieces in which `collect` announces them
     frozen = False
     updates = 0
@@ -90,10 +93,16 @@ class Agent(Stateful, ABC):
         self.training, self.collector, self.archive = Training(self), Collector(self), Archive(self)
         self._predict_rng, self._closed = self.streams.generator("predict"), False
         try:
+            self._settle_defaults()
             self._check_environments(saved, writes=bool(model_dir))
+            clones = self.config.pretrain and not (saved and saved.checkpoint)
+            demonstrations = demonstrations_for(self, self.config.pretrain) if clones else None
             self._build_model()
             self.build()
-            self.archive.begin(saved, directory or bool(model_dir))
+            self.archive.take_state(saved)
+            if demonstrations:
+                pretrain(self, demonstrations, self.config)
+            self.archive.take_directory(saved, directory or bool(model_dir))
         except BaseException:
             self.close()
             raise
@@ -135,6 +144,35 @@ class Agent(Stateful, ABC):
         ).numpy()
         return float(values[0]) if single else values
 
+    def action_probability(
+        self, obs: Any, actions: Any = None, state: History = None, *, action_mask: Any = None
+    ) -> Any:
+        """The probability of each of `actions`, or for a Box its density in the environment's units.
+
+        Without `actions`, the probability of every value, laid out as a mask is; for a MultiBinary, of each bit's 1.
+        """
+        stacks, single = self._stack(obs, state, None, action_mask)
+        spec, count = self.environments.actions, batch_size(stacks)
+        if spec.counts:
+            found = spec.pick_probabilities(self.probabilities(stacks), actions)
+        elif actions is None:
+            raise UsageError("continuous actions have a density and no probabilities: pass the actions too")
+        else:
+            log_density = self.model.log_density(self.inputs(stacks), spec.from_env(actions, count)).numpy()
+            found = np.exp(log_density.astype(np.float64) - spec.log_volume)
+        return found[0] if single else found
+
+    def pretrain(self, path: str | Path, **settings: Any) -> Cloned:
+        """Clone the behaviour in an .npz file. `epochs`, `batch_size`, `lr` and `validation` replace their settings."""
+        self._require_open()
+        if self.training.running:
+            raise UsageError("pretrain() cannot be called while this agent is training")
+        given = {f"pretrain_{name}": value for name, value in settings.items()}
+        checked = CloningSettings.check(given).model_dump(include=set(given))
+        cloned = pretrain(self, demonstrations_for(self, path), self.config.model_copy(update=checked))
+        self.archive.checkpoint()
+        return cloned
+
     def evaluate(
         self,
         episodes: int = 10,
@@ -142,8 +180,12 @@ class Agent(Stateful, ABC):
         seed: int | None = None,
         deterministic: bool = True,
         stopping: Callable[[], bool] = bool,
+        on_episode: Callable[[list[Moment]], None] | None = None,
     ) -> Evaluation:
-        """Play whole episodes, leaving training untouched. The same `seed` gives the same starts."""
+        """Play whole episodes, leaving training untouched. The same `seed` gives the same starts.
+
+        `on_episode` is given each one's steps.
+        """
         self._require_open()
         episodes = check_count("episodes", episodes, least=1)
         streams = Streams(self.config.seed if seed is None else check_count("seed", seed, least=0)).child("evaluation")
@@ -153,7 +195,7 @@ class Agent(Stateful, ABC):
         def play(envs: Envs) -> Evaluation:
             with one_blas_thread(), envs.visiting(wrapper_states), seeded_random(streams.seed("random")):
                 actions = self.action_type(envs.action_space)
-                return run_episodes(envs, actions, policy, episodes, streams, self.config, stopping)
+                return run_episodes(envs, actions, policy, episodes, streams, self.config, stopping, on_episode)
 
         evaluation = self.collector.borrow(play) if self.setup.single_env else play(self.environments.evaluation)
         if evaluation.cut_short:
@@ -191,6 +233,10 @@ class Agent(Stateful, ABC):
     @property
     def config(self) -> Any:
         return self.setup.config
+
+    @property
+    def realtime(self) -> bool:
+        return getattr(self.config, "realtime", False)
 
     @property
     def step(self) -> int:
@@ -247,6 +293,10 @@ class Agent(Stateful, ABC):
 
         It must leave training's state alone.
         """
+
+    def probabilities(self, stacks: Frames) -> np.ndarray:
+        """Of discrete actions under the stochastic policy, laid out as a mask is."""
+        raise UsageError(f"{type(self).__name__} does not give the probabilities of its actions")
 
     @abstractmethod
     def can_learn(self) -> bool:
@@ -308,11 +358,14 @@ class Agent(Stateful, ABC):
             if self.config.eval_freq or self.config.eval_env or self.config.eval_env_kwargs:
                 self.environments.evaluation  # noqa: B018
 
+    def _settle_defaults(self) -> None:
+        config = self.config
+        if self.realtime and config.n_envs > 1:
+            raise UsageError(f"{label('realtime')} takes one environment, but {label('n_envs')} is {config.n_envs}")
+        defaults = config.defaults_for(self.environments.observations, self.environments.actions)
+        self.setup.settle(**{name: value for name, value in defaults.items() if name not in config.model_fields_set})
+
     def _build_model(self) -> None:
-        defaults = self.config.defaults_for(self.environments.observations)
-        self.setup.settle(
-            **{name: value for name, value in defaults.items() if name not in self.config.model_fields_set}
-        )
         config, objects = self.config, self.setup.objects
         model_type = objects.get("model_type", self.model_type)
         if not (isinstance(model_type, type) and issubclass(model_type, self.model_type)):

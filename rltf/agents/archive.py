@@ -35,12 +35,15 @@ class Archive:
         # Directories whose newest checkpoint this agent wrote or came from, and which it may therefore add to.
         self._known: dict[Path, tuple[str | None, RunDirectory]] = {}
 
-    def begin(self, saved: SavedRun | None, directory: RunDirectory | bool | None) -> None:
-        """Give a new agent the state that it starts from, and its directory; for True, a new default one."""
+    def take_state(self, saved: SavedRun | None) -> None:
+        """Give a new agent the state that it starts from."""
         if saved and saved.checkpoint:
             self._load(saved)
         elif self._agent.setup.source:
             self._start_from(self._agent.setup.source)
+
+    def take_directory(self, saved: SavedRun | None, directory: RunDirectory | bool | None) -> None:
+        """And then its directory; for True, a new default one."""
         if directory or (saved and saved.in_place):
             self._agent.training.require_rates(self._agent.config.max_steps)
         if saved and saved.in_place and saved.checkpoint:

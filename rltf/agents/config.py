@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from rltf.envs.actions import ActionSpec
 from rltf.envs.observations import ObservationSpec
 from rltf.envs.settings import EnvSettings
+from rltf.models.cloning import CloningSettings
 from rltf.models.settings import ModelSettings
 from rltf.settings import Count, Settings, setting
 
@@ -30,9 +32,20 @@ class RunSettings(Settings):
     threaded: bool = setting(True, "train beside the env thread; without, the same rounds run in one thread")
 
 
-class AgentConfig(ModelSettings, RunSettings, EnvSettings):
+class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
     """Pydantic orders fields from the last base to the first."""
 
-    def defaults_for(self, observations: ObservationSpec) -> dict[str, Any]:
-        """Defaults that depend on the observations. Presets, files and flags override them like any other."""
+    def defaults_for(self, observations: ObservationSpec, actions: ActionSpec) -> dict[str, Any]:
+        """Defaults that depend on the spaces. Presets, files and flags override them like any other."""
         return {}
+
+
+class RealtimeSettings(Settings):
+    """Hardware"""
+
+    realtime: bool = setting(False, "for hardware: one environment, no waiting inside an episode, no replay on restore")
+
+    @property
+    def longest_episode(self: Any) -> int:
+        """With `realtime` a round is an episode, and this is the longest that the buffer leaves room for."""
+        return self.round_steps or max(self.memory_size // 4, 1)

@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import field_validator
 
 from rltf.agents.off_policy import OffPolicyAgent, OffPolicyConfig
-from rltf.envs.actions import DiscreteActions
-from rltf.envs.observations import Frames, ObservationSpec
+from rltf.envs.actions import ActionSpec, DiscreteActions
+from rltf.envs.observations import MASK, Frames, ObservationSpec
 from rltf.envs.settings import MaskSettings
 from rltf.exploration import epsilon_greedy
 from rltf.models.dqn import DQN, DQNSettings
@@ -28,7 +28,7 @@ class DQNConfig(DQNSettings, OffPolicyConfig, MaskSettings):
             raise ValueError("a chance should be at most 1")
         return epsilon
 
-    def defaults_for(self, observations: ObservationSpec) -> dict[str, Any]:
+    def defaults_for(self, observations: ObservationSpec, actions: ActionSpec) -> dict[str, Any]:
         """The paper's network ends with the convolution stack's 512 features."""
         return {"hidden": ()} if all(leaf.image_axes for leaf in observations.leaves) else {}
 
@@ -57,6 +57,11 @@ class AgentDQN(OffPolicyAgent):
 
     def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
         return epsilon_greedy(self.actor.act, self.environments.actions, stacks, self.epsilon.value(self.step), rng)
+
+    def probabilities(self, stacks: Frames) -> np.ndarray:
+        epsilon, best = self.epsilon.value(self.step), np.eye(self.model.actions)[self.actor.act(stacks)]
+        allowed = stacks[MASK][:, -1] if MASK in stacks else np.ones_like(best)
+        return (1 - epsilon) * best + epsilon * allowed / allowed.sum(axis=1, keepdims=True)
 
     def statistics(self) -> dict[str, float]:
         return super().statistics() | {"epsilon": self.epsilon.value(self.step)}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 from gymnasium import spaces
 
@@ -36,7 +37,7 @@ class Environments:
             build_space(stored["observation"]), build_space(stored["action"])
         )
         try:
-            self.actions = action_type(build_space(stored["action"]))
+            self.actions: Any = action_type(build_space(stored["action"]))
         except UsageError:
             self.close()
             raise

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,14 @@ RECENT_STEPS = 256
 
 class Abandoned(Exception):
     """An evaluation was given up, because the run is stopping."""
+
+
+class Moment(NamedTuple):
+    """One step of one environment: what it showed, and the action and reward that followed."""
+
+    frames: Frames
+    action: np.ndarray
+    reward: float
 
 
 @dataclass(frozen=True)
@@ -51,12 +60,14 @@ def run_episodes(
     streams: Streams,
     config: AgentConfig,
     stopping: Callable[[], bool],
+    on_episode: Callable[[list[Moment]], None] | None,
 ) -> Evaluation:
     """Each environment plays a fixed share of the episodes, so that short ones are not over-counted."""
     owed = [(episodes + envs.count - 1 - index) // envs.count for index in range(envs.count)]
     finished: list[Episode] = []
     recent: deque[tuple[Frames, np.ndarray]] = deque(maxlen=max(RECENT_STEPS // envs.count, 1))
     history: History = None
+    moments: list[list[Moment]] = [[] for _ in owed]
     cut_short, step_limit = 0, config.eval_step_limit
     envs.restart(streams)
     envs.steps, envs.finished = 0, []
@@ -73,6 +84,10 @@ def run_episodes(
             effects = envs.step(actions.to_env(chosen))
         except RunError as error:
             raise RunError(f"in an evaluation, {error}") from None
+        for index, effect in enumerate(effects if on_episode else ()):
+            if effect:
+                own = {name: frame[index] for name, frame in frames.items()}
+                moments[index].append(Moment(own, actions.to_env(chosen)[index], effect.reward))
         if envs.time_limit is None and max(envs.lengths) >= step_limit:
             for index, effect in enumerate(effects):
                 if effect and envs.lengths[index] >= step_limit:
@@ -83,6 +98,9 @@ def run_episodes(
             if owed[episode.env]:
                 owed[episode.env] -= 1
                 finished.append(episode)
+                if on_episode:
+                    on_episode(moments[episode.env][-episode.length :])
+            moments[episode.env] = []
         envs.finished.clear()
     returns, lengths = [episode.return_ for episode in finished], [episode.length for episode in finished]
     return Evaluation(returns, lengths, info_means(episode.info for episode in finished), cut_short, list(recent))

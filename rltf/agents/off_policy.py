@@ -13,19 +13,17 @@ import numpy as np
 from pydantic import model_validator
 
 from rltf.agents.agent import Agent
-from rltf.agents.config import AgentConfig
+from rltf.agents.config import AgentConfig, RealtimeSettings
 from rltf.agents.evaluation import RECENT_STEPS, Evaluation
 from rltf.agents.threads import TrainThread
 from rltf.envs.observations import Frames
-from rltf.errors import UsageError
 from rltf.memory import PrioritizedReplayBuffer, ReplayBuffer, Transitions
-from rltf.models.learner import Learned, Learner
+from rltf.models.learner import MOST_CALL_BYTES, Learned, Learner
 from rltf.schedules import as_schedule
 from rltf.settings import Count, Scheduled, label, setting
 
 UPDATES_PER_ROUND = 50
 MOST_ROUND_STEPS = 200  # when they are not given
-MOST_CALL_BYTES = 32_000_000  # of observations in one TensorFlow call
 REFERENCE_BATCH = 64
 
 
@@ -33,7 +31,7 @@ def _exact(number: float) -> Fraction:
     return Fraction(number).limit_denominator(10_000)
 
 
-class OffPolicyConfig(AgentConfig):
+class OffPolicyConfig(RealtimeSettings, AgentConfig):
     """Replay"""
 
     batch_size: Count = setting(128, "transitions in each update", ge=1, le=2**20)
@@ -48,7 +46,6 @@ class OffPolicyConfig(AgentConfig):
         "linear:0.4:1", "power of the importance weights: a number or a schedule", needs={"prioritized": [True]}
     )
     round_steps: Count = setting(0, "steps between hand-overs; 0 for 50 updates' worth, at most 200", ge=0)
-    realtime: bool = setting(False, "for hardware: one environment, no waiting inside an episode, no replay on restore")
 
     @model_validator(mode="after")
     def _options_fit_together(self) -> OffPolicyConfig:
@@ -62,8 +59,6 @@ class OffPolicyConfig(AgentConfig):
             raise ValueError(
                 f"{label('memory_size')} must be at least {least}, to hold a transition of each environment"
             )
-        if self.realtime and self.n_envs > 1:
-            raise ValueError(f"{label('realtime')} takes one environment, but {label('n_envs')} is {self.n_envs}")
         return self
 
     @property
@@ -80,12 +75,20 @@ class OffPolicyAgent(Agent):
     """A subclass names its config, model and kind of action, and says how it explores."""
 
     config_type = OffPolicyConfig
-    saved: tuple[str, ...] = ("updates", "owed", "train_from", "rows_seen", "reference", "draws", "explore_rng")
+    saved: tuple[str, ...] = (
+        *Agent.saved,
+        "updates",
+        "owed",
+        "train_from",
+        "rows_seen",
+        "reference",
+        "draws",
+        "explore_rng",
+    )
 
     def build(self) -> None:
         config = self.config
-        self.realtime = config.realtime
-        self.learner = Learner(self.model, self.encoder, config.target_period)
+        self.learner = Learner(self.model, self.encoder, target_period=config.target_period)
         self.explore_rng = self.streams.generator("exploration")
         self.updates = self.draws = 0
         self._ahead: tuple[Any, tuple[Any, Any]] | None = None  # batches, with the version of the buffer they are from
@@ -98,7 +101,7 @@ class OffPolicyAgent(Agent):
         self._beta = as_schedule(config.prioritized_beta, config.schedule_steps)
         self._random_until = 0 if config.load_model else config.start_train
         self._steps_per_update = _exact(config.train_freq)
-        stack_bytes = config.obs_hist_len * sum(part.nbytes for part in self.environments.observations.zeros().values())
+        stack_bytes = config.obs_hist_len * self.environments.observations.nbytes
         per_round = (
             UPDATES_PER_ROUND
             if config.realtime
@@ -121,17 +124,13 @@ class OffPolicyAgent(Agent):
     @property
     def round_rows(self) -> int:
         config = self.config
-        if config.realtime:  # A round is an episode, and this is the longest that the buffer leaves room for.
-            return config.round_steps or max(config.memory_size // 4, 1)
+        if config.realtime:
+            return config.longest_episode
         steps = config.round_steps or min(UPDATES_PER_ROUND * config.train_freq, MOST_ROUND_STEPS)
         return math.ceil(steps / config.n_envs)
 
     def build_memory(self) -> ReplayBuffer:
         config, actions = self.config, self.environments.actions
-        if config.realtime and config.n_envs > 1:
-            raise UsageError(
-                f"{label('realtime')} takes one environment, but the vector environment has {config.n_envs}"
-            )
         prioritized = functools.partial(PrioritizedReplayBuffer, alpha=config.prioritized_alpha)
         return (prioritized if config.prioritized else ReplayBuffer)(
             config.memory_size,
@@ -146,7 +145,7 @@ class OffPolicyAgent(Agent):
 
     def explore(self, stacks: Frames, step: int) -> np.ndarray:
         actions = self.environments.actions
-        if step < self._random_until:
+        if step < self._random_until and not self.pretrained:
             return actions.as_executed(actions.uniform(self.explore_rng, stacks))
         return actions.as_executed(self.noisy_actions(stacks, step))
 

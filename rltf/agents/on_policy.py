@@ -111,7 +111,7 @@ class OnPolicyAgent(PolicyAgent):
         config, layout = self.config, self.store_layout(behaviour=self.config.overlap)
         if config.test_envs >= config.n_envs:
             raise UsageError(f"{label('test_envs')} must be less than {label('n_envs')}, which is {config.n_envs}")
-        stacks = self.round_rows * config.obs_hist_len * sum(part.nbytes for part in layout["frame"].values())
+        stacks = self.round_rows * config.obs_hist_len * config.n_envs * self.environments.observations.nbytes
         require_memory(ROLLOUT_COPIES * stacks, "a rollout", f"lower {label('n_steps')} or {label('n_envs')}")
         rows = (1 + config.overlap) * self.round_rows + config.obs_hist_len + 2
         return RolloutStore(rows, **layout, sized_by="n_steps")
@@ -164,10 +164,6 @@ class OnPolicyAgent(PolicyAgent):
 
     def forget_experience(self) -> None:
         self.rows_learned = self.rows_seen = 0
-
-    def statistics(self) -> dict[str, float]:
-        scale = {"reward_scale": self.model.reward_scale.std} if self.config.normalize_rewards else {}
-        return super().statistics() | scale
 
     def rollout(self, row: int, length: int) -> Rollout:
         """Of the environments that are trained on."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from rltf.agents.agent import Agent
 from rltf.agents.config import AgentConfig
-from rltf.envs.actions import any_actions
+from rltf.envs.actions import ActionSpec, any_actions
 from rltf.envs.observations import STATE, Frames, ObservationSpec, batch_size
 from rltf.envs.settings import MaskSettings
 from rltf.errors import UsageError
@@ -19,7 +19,7 @@ from rltf.settings import label, with_defaults
 
 @with_defaults(log_freq=20_000, save_freq=100_000, eval_freq=100_000)
 class PolicyConfig(PolicySettings, AgentConfig, MaskSettings):
-    def defaults_for(self, observations: ObservationSpec) -> dict[str, Any]:
+    def defaults_for(self, observations: ObservationSpec, actions: ActionSpec) -> dict[str, Any]:
         """Pictures get DQN's network, and if there is nothing else, both heads follow its 512 features."""
         pictures = [bool(leaf.image_axes) for leaf in observations.leaves]
         return ({"activation": "relu"} if any(pictures) else {}) | ({"hidden": ()} if all(pictures) else {})
@@ -28,12 +28,14 @@ class PolicyConfig(PolicySettings, AgentConfig, MaskSettings):
 class PolicyAgent(Agent):
     action_type = staticmethod(any_actions)
     object_names = (*Agent.object_names, "opt_conf")
-    saved: tuple[str, ...] = ("updates", "explore_rng")
+    continuous_only: tuple[str, ...] = ("initial_std",)  # settings
+    saved: tuple[str, ...] = (*Agent.saved, "updates", "explore_rng")
     model: PolicyModel
 
     def build(self) -> None:
-        if "initial_std" in self.setup.given and self.environments.actions.counts:
-            raise UsageError(f"{label('initial_std')} has no effect on discrete actions")
+        for name in self.continuous_only if self.environments.actions.counts else ():
+            if name in self.setup.given:
+                raise UsageError(f"{label(name)} has no effect on discrete actions")
         self.explore_rng, self.updates = self.streams.generator("exploration"), 0
 
     def store_layout(self, behaviour: bool) -> dict[str, Any]:
@@ -54,6 +56,13 @@ class PolicyAgent(Agent):
 
     def act(self, stacks: Frames, rng: np.random.Generator | None = None) -> tuple[np.ndarray, np.ndarray | None]:
         return self.actor.act(stacks, self.model.best_step) if rng is None else self._sample(stacks, rng)[:2]
+
+    def probabilities(self, stacks: Frames) -> np.ndarray:
+        return self.model.probabilities(self.inputs(stacks)).numpy()
+
+    def statistics(self) -> dict[str, float]:
+        scale = {"reward_scale": self.model.reward_scale.std} if self.config.normalize_rewards else {}
+        return super().statistics() | scale
 
     def _sample(self, stacks: Frames, rng: np.random.Generator) -> Any:
         return self.actor.act(stacks, self.model.sampled_step, self.model.draw_noise(rng, batch_size(stacks)))

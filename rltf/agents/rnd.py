@@ -10,6 +10,7 @@ from rltf.agents.discoveries import Discoveries, EpisodeRecorder
 from rltf.agents.history import History
 from rltf.agents.on_policy import Lesson
 from rltf.agents.ppo import AgentPPO, PPOConfig
+from rltf.envs.actions import ActionSpec
 from rltf.envs.ego import EgoSettings
 from rltf.envs.observations import Frames, ObservationSpec
 from rltf.errors import UsageError
@@ -29,9 +30,9 @@ class RNDConfig(RNDSettings, PPOConfig, EgoSettings):
         0, "steps between attention maps saved to recordings/; 0 for none", ge=0, needs={"attention": [True]}
     )
 
-    def defaults_for(self, observations: ObservationSpec) -> dict[str, Any]:
+    def defaults_for(self, observations: ObservationSpec, actions: ActionSpec) -> dict[str, Any]:
         pictures = any(leaf.image_axes for leaf in observations.leaves)
-        return super().defaults_for(observations) | ({} if pictures else {"rnd_features": 64})
+        return super().defaults_for(observations, actions) | ({} if pictures else {"rnd_features": 64})
 
 
 class AgentRND(AgentPPO):

@@ -73,8 +73,9 @@ class Setup:
         if draft.load_model and not (saved and saved.checkpoint):
             self.source = SavedRun(draft.load_model)
             base |= self._network_settings(self.source)
-        elif given.get("load_model"):
-            raise UsageError(f"{label('load_model')} starts a new run, so it cannot be given when continuing one")
+        for name in ("load_model", "pretrain") if saved and saved.checkpoint else ():
+            if given.get(name):
+                raise UsageError(f"{label(name)} starts a new run, so it cannot be given when continuing one")
 
         self.config: AgentConfig = agent_type.config_type.check(base | chosen, origins)
         self._require_heeded(given)

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 from rltf.agents.signals import STOP_SIGNALS
-from rltf.cli import evaluate, train
+from rltf.cli import evaluate, play, train
 from rltf.errors import RunError, UsageError, did_you_mean
 
-COMMANDS = {"train": train, "eval": evaluate}
+COMMANDS = {"train": train, "eval": evaluate, "play": play}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -10,7 +10,7 @@ from typing import Any
 
 from rltf.agents import AGENTS, Agent
 from rltf.agents.setup import agent_name
-from rltf.cli.evaluate import describe
+from rltf.cli.episodes import describe
 from rltf.cli.flags import Parser
 from rltf.envs.names import module_of
 from rltf.errors import UsageError

@@ -38,6 +38,10 @@ class ActionSpec(ABC):
         """A user's `count` actions, in the policy's units."""
 
     @abstractmethod
+    def holds(self, actions: np.ndarray) -> np.ndarray:
+        """Whether the space contains each of the environment's own actions, given flat as [count, entries]."""
+
+    @abstractmethod
     def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
         """A uniformly random action for each of these observations."""
 
@@ -87,6 +91,10 @@ class ContinuousActions(ActionSpec):
         offset = np.reshape(actions, (count, self.size)) - self._centre
         return (offset / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
 
+    def holds(self, actions: np.ndarray) -> np.ndarray:
+        slack = 1e-6 * (self._radius + np.abs(self._centre))  # A bound may have been rounded to float32.
+        return (np.isfinite(actions) & (actions >= self._low - slack) & (actions <= self._high + slack)).all(axis=1)
+
     def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
         reach = 1 + 0.5 / np.maximum(self._radius, 0.5) if self._whole else 1  # gives the end values their full share
         return rng.uniform(-reach, reach, (batch_size(stacks), self.size)).astype(np.float32)
@@ -119,11 +127,25 @@ class Choices(ActionSpec):
         return (actions + self._start).astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def from_env(self, actions: Any, count: int) -> np.ndarray:
-        if np.size(actions) == count * len(self.counts):
-            indices = np.reshape(actions, (count, -1)) - self._start
-            if ((indices >= 0) & (indices < self.counts) & (indices % 1 == 0)).all():
-                return indices.astype(np.int64).reshape(count, *self.shape)
-        raise UsageError(f"expected {count} actions of {self.space}, not {reprlib.repr(actions)}")
+        if np.size(actions) != count * len(self.counts) or not self.holds(np.reshape(actions, (count, -1))).all():
+            raise UsageError(f"expected {count} actions of {self.space}, not {reprlib.repr(actions)}")
+        return (np.reshape(actions, (count, -1)) - self._start).astype(np.int64).reshape(count, *self.shape)
+
+    def holds(self, actions: np.ndarray) -> np.ndarray:
+        indices = actions - self._start
+        return ((indices >= 0) & (indices < self.counts) & (indices == np.floor(indices))).all(axis=1)
+
+    def places(self, actions: np.ndarray) -> np.ndarray:
+        """Where each entry of these actions is in a mask, [count, entries]."""
+        return actions.reshape(len(actions), -1) + np.cumsum((0, *self.counts[:-1]))
+
+    def pick_probabilities(self, probabilities: np.ndarray, actions: Any) -> np.ndarray:
+        """From those of every value, the probability of a user's `actions`; or for None, the form that a user gets."""
+        if actions is not None:
+            places = self.places(self.from_env(actions, len(probabilities)))
+            return np.take_along_axis(probabilities, places, axis=1).prod(axis=1, dtype=np.float64)
+        binary = isinstance(self.space, spaces.MultiBinary)
+        return probabilities[:, 1::2].reshape(-1, *self.space.shape) if binary else probabilities
 
     def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
         scores = rng.random((batch_size(stacks), self.size))

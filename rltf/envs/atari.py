@@ -48,8 +48,8 @@ def make_atari(env_id: str, **keywords: Any) -> gymnasium.Env:
     return Rooms(game, ROOM_ADDRESSES[game_of(env)]) if game_of(env) in ROOM_ADDRESSES else game
 
 
-def game_of(env: Any) -> str | None:
-    return env.unwrapped._game if is_emulated(env) else None
+def game_of(env: Any) -> str:
+    return env.unwrapped._game if is_emulated(env) else ""
 
 
 def locate_in_montezuma(env: Any) -> tuple[int, int]:

@@ -34,7 +34,7 @@ class Episode:
     return_: float
     length: int
     info: dict[str, float]
-    visited: dict[str, Set[Any]] = field(default_factory=dict)  # the entries of `info` that count a set
+    visited: dict[str, frozenset[Any]] = field(default_factory=dict)  # the entries of `info` that count a set
     test: bool = False  # whether its environment is one that is never trained on
 
 

@@ -67,6 +67,7 @@ class EgoView(gymnasium.ObservationWrapper):
             raise UsageError(f"locate must be a function or module:function, not {locate!r}")
         self._locate, self._crop, self._axes = locate or locate_in_montezuma, crop, axes
         self._ale = env.get_wrapper_attr("ale") if is_emulated(env) else None
+        view: Any
         if self._ale:
             view = spaces.Box(0, 255, (*VIEW_SIZE, 1), np.uint8)
         else:

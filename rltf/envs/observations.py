@@ -105,6 +105,11 @@ class ObservationSpec:
         if retouch and not any(leaf.retouch for leaf in self.leaves):
             raise UsageError(f"image_size and grayscale find no picture to change in the observation space {space}")
 
+    @property
+    def nbytes(self) -> int:
+        """Of one observation as stored."""
+        return sum(part.nbytes for part in self.zeros().values())
+
     def zeros(self, *batch: int) -> Frames:
         frames = {leaf.name: np.zeros((*batch, *leaf.shape), leaf.dtype) for leaf in self.leaves}
         return frames | ({MASK: np.ones((*batch, self.masked_actions), bool)} if self.masked_actions else {})
@@ -121,7 +126,7 @@ class ObservationSpec:
         if self.masked_actions:
             if MASK not in info and not terminal:
                 raise UsageError(f"action_mask is on, but the environment's info has no {MASK!r}")
-            frames[MASK][row] = True if terminal else self._masks(info[MASK], ())
+            frames[MASK][row] = True if terminal else self.masks(info[MASK], ())
 
     def check(self, frames: Frames) -> None:
         for leaf in self.leaves:
@@ -143,12 +148,12 @@ class ObservationSpec:
             frames[leaf.name] = np.stack([leaf.retouch(picture) for picture in value]) if leaf.retouch else value
         if self.masked_actions:
             allowed = np.ones((*batch, self.masked_actions)) if mask is None else mask
-            frames[MASK] = self._masks(allowed, batch).reshape(-1, self.masked_actions)
+            frames[MASK] = self.masks(allowed, batch).reshape(-1, self.masked_actions)
         elif mask is not None:
             raise UsageError("this agent takes no action mask: it was not made with action_mask=True")
         return frames, single
 
-    def _masks(self, mask: Any, batch: tuple[int, ...]) -> np.ndarray:
+    def masks(self, mask: Any, batch: tuple[int, ...]) -> np.ndarray:
         allowed = np.asarray(mask, bool)
         if allowed.shape != (*batch, self.masked_actions):
             raise UsageError(f"{MASK} has the shape {allowed.shape}; expected {(*batch, self.masked_actions)}")

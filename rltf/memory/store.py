@@ -149,6 +149,11 @@ class StepStore:
     def actions_of(self, start: int, stop: int) -> np.ndarray:
         return self._action.take(self._places(start, stop), axis=0)
 
+    def effects_of(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rewards and ends in these rows, [row, environment]."""
+        places = self._places(start, stop).reshape(-1, self.n_envs)
+        return self._reward[places], self._end[places]
+
     def recent(self, count: int) -> tuple[Frames, np.ndarray]:
         """The stacks and actions of the newest steps."""
         cells = np.arange(max(self.head * self.n_envs - count, self.first_whole * self.n_envs), self.head * self.n_envs)

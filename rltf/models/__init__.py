@@ -1,5 +1,6 @@
 """The algorithms' networks and updates. A model knows nothing of threads, files or tracing."""
 
+from rltf.models.acer import ACER
 from rltf.models.ddpg import DDPG
 from rltf.models.dqn import DQN
 from rltf.models.model import Model
@@ -9,4 +10,4 @@ from rltf.models.rnd import RND
 from rltf.models.sac import SAC
 from rltf.models.td3 import TD3
 
-__all__ = ["DDPG", "DQN", "PPO", "RND", "SAC", "TD3", "Model", "OnPolicyModel"]
+__all__ = ["ACER", "DDPG", "DQN", "PPO", "RND", "SAC", "TD3", "Model", "OnPolicyModel"]

@@ -99,6 +99,12 @@ class SquashedGaussian:
         """The action that standard normal `noise` stands for."""
         return self._ops.tanh(self._gaussian.sample(noise))
 
+    def log_prob(self, action: tf.Tensor) -> tf.Tensor:
+        """There is none at the bounds or past them."""
+        inside = tf.abs(action) < 1
+        noise = (tf.atanh(tf.where(inside, action, 0)) - self._gaussian.mean) * tf.exp(-self._gaussian.log_std)
+        return tf.where(tf.reduce_all(inside, axis=-1), self.log_prob_of_noise(noise), -math.inf)
+
     def log_prob_of_noise(self, noise: tf.Tensor) -> tf.Tensor:
         """The log-density of `sample(noise)`, [batch] (Haarnoja et al. 2018, appendix C)."""
         u = self._gaussian.sample(noise)

@@ -6,6 +6,7 @@ from typing import Any
 
 from rltf.backend import tf
 from rltf.memory import Transitions
+from rltf.models.distributions import MASKED, Categorical
 from rltf.models.losses import huber, quantile_huber
 from rltf.models.model import Metrics, Model, mean_and_std
 from rltf.models.settings import ModelSettings
@@ -81,6 +82,12 @@ class DQN(Model):
 
     def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(self._of_action(self.q(obs), action), axis=1)
+
+    def cloning_loss(self, obs: Inputs, action: tf.Tensor, continues: Any = None) -> tuple[tf.Tensor, None]:
+        """The cross-entropy, with Q as the logits."""
+        q = tf.reduce_mean(self.q(obs), axis=2)
+        logits = q if obs.mask is None else tf.where(obs.mask, q, MASKED)
+        return -Categorical(self.ops, logits, (self.actions,), ()).log_prob(action), None
 
     def statistics(self, reference: Transitions) -> Metrics:
         return mean_and_std(

@@ -17,6 +17,7 @@ from rltf.models.model import Model, is_peak
 from rltf.models.tracing import arrays_of, map_arrays, with_arrays
 from rltf.models.xla_cache import shared
 
+MOST_CALL_BYTES = 32_000_000  # of observations in one call, where there is a choice
 _MADE = "updates made"
 
 
@@ -28,18 +29,20 @@ class Learned(NamedTuple):
 
 
 class Learner:
-    """`target_period` is the number of updates from one `update_target` to the next."""
+    """An update is the model's `train_op`, and every `target_period` its `update_target`; or else it is `step`."""
 
-    def __init__(self, model: Model, encoder: Encoder, target_period: int = 1) -> None:
-        self._model, self._encoder, self._target_period = model, encoder, target_period
-        self._compiled: Any = None
+    def __init__(
+        self, model: Model, encoder: Encoder, step: Callable[[Any], None] | None = None, target_period: int = 1
+    ) -> None:
+        self._model, self._encoder, self._step, self._target_period = model, encoder, step, target_period
+        self._compiled: dict[Any, Callable[..., Any]] = {}
         self._nesting: Any = None
         self._names: list[str] = []
 
     def load(self, batches: Any) -> list[tf.Tensor]:
         """`Minibatches`, or a named tuple of arrays [updates, ...], as `learn` takes them.
 
-        Their shapes must never change, since they are traced once.
+        Their nesting must never change, and each new set of shapes is traced anew.
         """
         self._nesting = self._nesting or map_arrays(lambda _: 0, batches)
         return [tf.constant(array) for array in arrays_of(batches)]
@@ -52,10 +55,11 @@ class Learner:
         scheduled = [schedule.value(step) for schedule, _ in self._model.schedules.values()]
         # One tensor, since each costs microseconds while the other thread waits.
         dials = tf.constant(np.concatenate([[count, *scheduled], self._encoder.affine.ravel()], dtype=np.float32))
+        shapes = tuple(tensor._shape_tuple() for tensor in batches)
         entering()
-        if self._compiled is None:
-            self._compiled = self._compile([dials, *batches])
-        totals, acting, *errors = self._compiled(dials, *batches)
+        if shapes not in self._compiled:
+            self._compiled[shapes] = self._compile([dials, *batches])
+        totals, acting, *errors = self._compiled[shapes](dials, *batches)
         metrics = dict(zip(self._names, totals.numpy().tolist(), strict=True))
         made = round(metrics.pop(_MADE)[1])
         return Learned(made, metrics, acting.numpy(), errors[0].numpy()[:made] if errors else None)
@@ -126,12 +130,16 @@ class Learner:
     def _update(self, batch: Any, affine: tf.Tensor) -> tuple[dict[str, tf.Tensor], list[tf.Tensor], tf.Tensor | None]:
         model = self._model
         model.reported, model.errors, model.stopping = {_MADE: tf.constant([0.0, 1.0])}, None, None
-        stacks = {name: part for name in ("obs", "next_obs") if isinstance(part := getattr(batch, name, None), dict)}
-        model.train_op(
-            batch._replace(**{name: self._encoder(model.ops, part, affine) for name, part in stacks.items()})
-        )
-        model.every(self._target_period, model.update_target)
-        model.updates.assign_add(1)
+        stacks = {
+            name: part for name, part in batch._asdict().items() if name.endswith("obs") and isinstance(part, dict)
+        }
+        batch = batch._replace(**{name: self._encoder(model.ops, part, affine) for name, part in stacks.items()})
+        if self._step:
+            self._step(batch)
+        else:
+            model.train_op(batch)
+            model.every(self._target_period, model.update_target)
+            model.updates.assign_add(1)
         if isinstance(batch, Transitions) and batch.weight is not None and model.errors is None:
             raise UsageError("prioritised replay needs a loss that ends in self.replay_mean(batch, losses, errors)")
         return model.reported, [] if model.errors is None else [model.errors], model.stopping

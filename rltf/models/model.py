@@ -88,6 +88,14 @@ class Model(ABC):
         """The policy's expected return, [batch], in the environment's reward units."""
         return self.q_value(obs, self.best_action(self.ops, self.acting(obs), obs))
 
+    def log_density(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
+        """Of continuous actions under the stochastic policy, [batch], in the policy's units."""
+        raise UsageError("this agent's policy is deterministic, so its actions have no probability")
+
+    def cloning_loss(self, obs: Inputs, action: tf.Tensor, continues: Any = None) -> tuple[tf.Tensor, Any]:
+        """How far the policy is from each demonstrated action, [batch], and any recurrent state after the step."""
+        return tf.reduce_mean(tf.square(self.best_action(self.ops, self.acting(obs), obs) - action), axis=1), None
+
     def statistics(self, reference: Any) -> Metrics:
         """Numbers to log about a batch that stays fixed through the run."""
         return {}

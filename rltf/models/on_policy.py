@@ -12,7 +12,6 @@ from rltf.backend import tf
 from rltf.envs.observations import batch_size
 from rltf.memory.rollouts import Rollout
 from rltf.memory.store import RUNNING, SKIPPED, TERMINATED
-from rltf.models.normalizers import RewardScale
 from rltf.models.policy import PolicyModel, PolicySettings
 from rltf.models.returns import explained_variance, generalized_advantages
 from rltf.models.tracing import Traced, map_arrays
@@ -28,9 +27,6 @@ class OnPolicySettings(PolicySettings):
     gae_lambda: float = setting(0.95, "how far advantages look ahead before they trust the critic", ge=0, le=1)
     vf_coef: float = setting(0.5, "weight of the critic's squared error", ge=0)
     normalize_advantages: bool = setting(True, "standardise each rollout's advantages")
-    normalize_rewards: bool = setting(
-        True, "divide rewards by the running deviation of their discounted sum", fixed="network"
-    )
 
 
 class Assessed(NamedTuple):
@@ -78,12 +74,10 @@ class Samples(NamedTuple):
 class OnPolicyModel(PolicyModel):
     """A subclass supplies `loss`."""
 
-    settings: Any
     stream_count = 1
 
     def build(self) -> None:
         self.build_policy(critic_outputs=self.stream_count)
-        self.reward_scale = RewardScale(self.settings.gamma, least_share=0.1)
         self._judge = Traced(self._values_and_log_probs)
 
     @abstractmethod
@@ -122,10 +116,9 @@ class OnPolicyModel(PolicyModel):
 
     def reward_streams(self, steps: Assessed, learning: bool) -> list[Stream]:
         """Only when `learning` may it change a normaliser."""
-        reward = steps.reward.clip(-1, 1) if self.settings.clip_rewards else steps.reward
-        if self.settings.normalize_rewards and learning:
-            self.reward_scale.update(reward, steps.end, episodic=True)
-        return [Stream("", reward / self.reward_scale.std, self.settings.gamma)]
+        if learning:
+            self.track_rewards(steps.reward, steps.end)
+        return [Stream("", self.scale_rewards(steps.reward), self.settings.gamma)]
 
     def samples(self, steps: Assessed, streams: list[Stream]) -> tuple[Samples, dict[str, float]]:
         """The whole rollout as one batch, and statistics about it."""

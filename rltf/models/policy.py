@@ -11,6 +11,7 @@ from rltf.backend import tf
 from rltf.errors import UsageError
 from rltf.models.distributions import MASKED, Categorical, Gaussian
 from rltf.models.model import Model
+from rltf.models.normalizers import RewardScale
 from rltf.models.settings import ModelSettings, chain_size
 from rltf.networks import Inputs, Layout, Network
 from rltf.networks.cells import CELLS
@@ -28,6 +29,9 @@ class PolicySettings(ModelSettings):
     ent_coef: Scheduled = setting(0.0, "weight of the entropy bonus: a number or a schedule")
     initial_std: float = setting(
         0.5, "deviation of continuous actions at first, where their bounds are -1 and 1", gt=0, le=100
+    )
+    normalize_rewards: bool = setting(
+        True, "divide rewards by the running deviation of their discounted sum", fixed="network"
     )
     recurrent: Literal["none", "gru", "lstm"] = setting("none", "a recurrent cell after the torso", fixed="network")
     recurrent_size: Count = setting(64, "its width", ge=1, needs={"recurrent": ["gru", "lstm"]}, fixed="network")
@@ -54,10 +58,13 @@ class PolicyNetwork(Network):
             self.cell = CELLS[settings.recurrent](self.layout, "cell", self.features, settings.recurrent_size)
             self.features = self.cell.width
         widths = (self.features, *settings.hidden)
+        policy_start = self.layout.size
         self.policy = Layers(self.layout, "policy/", (*widths, model.actions), style)
-        self.critic = Layers(self.layout, "critic/", (*widths, critic_outputs), style, head_gain=1.0)
         if not model.action_spec.counts:
             self.log_std = self.layout.add("log_std", (model.actions,), "bias", constant(np.log(settings.initial_std)))
+        critic_start = self.layout.size
+        self.critic = Layers(self.layout, "critic/", (*widths, critic_outputs), style, head_gain=1.0)
+        self.parts = {"policy": [slice(policy_start, critic_start)], "q": [slice(critic_start, self.layout.size)]}
 
     def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Outputs:
         """Takes the observations and, if they are sequences, `continues` as a `Cell` does."""
@@ -92,7 +99,7 @@ class Outputs:
 
 
 class PolicyModel(Model):
-    settings: PolicySettings
+    settings: Any
 
     def build_policy(self, critic_outputs: int, network_type: type[PolicyNetwork] = PolicyNetwork) -> None:
         style = dataclasses.replace(self.architecture.style, gain=2**0.5)
@@ -100,6 +107,15 @@ class PolicyModel(Model):
         self.network = self.acting = self.weights(network_type(self, critic_outputs))
         self.opt = self.optimizer("total", self.network, self.settings.lr, keyword="opt_conf")
         self.ent_coef = self.scheduled("ent_coef", self.settings.ent_coef)
+        self.reward_scale = RewardScale(self.settings.gamma, least_share=0.1)
+
+    def track_rewards(self, reward: np.ndarray, end: np.ndarray) -> None:
+        """Take new steps, [time, environment], into the statistics that `scale_rewards` divides by."""
+        if self.settings.normalize_rewards:
+            self.reward_scale.update(self._clip_rewards(reward), end, episodic=True)
+
+    def scale_rewards(self, reward: np.ndarray) -> np.ndarray:
+        return self._clip_rewards(reward) / self.reward_scale.std
 
     def distribution(self, ops: Ops, statistics: Array) -> Categorical | Gaussian:
         spec = self.action_spec
@@ -121,8 +137,24 @@ class PolicyModel(Model):
         statistics = outputs.policy()
         return self.distribution(ops, statistics).sample(noise), outputs.state, statistics
 
-    def policy(self, obs: Inputs) -> Categorical | Gaussian:
-        return self.distribution(self.ops, self.network(obs).policy())
+    def probabilities(self, obs: Inputs) -> tf.Tensor:
+        """Of discrete actions, laid out as the logits are."""
+        logits = tf.split(self.network(obs).policy(), self.action_spec.counts, axis=1)
+        return tf.concat([tf.nn.softmax(part) for part in logits], axis=1)
+
+    def log_density(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
+        return self.distribution(self.ops, self.network(obs).policy()).log_prob(action)
+
+    def cloning_loss(self, obs: Inputs, action: tf.Tensor, continues: Any = None) -> tuple[tf.Tensor, Any]:
+        """The cross-entropy, or the mean's squared error, which leaves the deviation for training to explore with."""
+        outputs = self.network(obs, continues)
+        policy = self.distribution(self.ops, outputs.policy())
+        if self.action_spec.counts:
+            return -policy.log_prob(action), outputs.state
+        return tf.reduce_mean(tf.square(policy.mode() - action), axis=1), outputs.state
 
     def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
         raise UsageError("this agent learns the values of observations and not of actions; call value(obs)")
+
+    def _clip_rewards(self, reward: np.ndarray) -> np.ndarray:
+        return reward.clip(-1, 1) if self.settings.clip_rewards else reward

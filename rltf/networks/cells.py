@@ -30,7 +30,7 @@ class Cell(ABC):
         With `continues`, [time, sequences], the batch is laid out so too. Each sequence starts from the state given for
         its first step, and the state is cleared before a step where `continues` is 0.
         """
-        x = ops.dense(x, *(params[name] for name in self._input), exact=True)
+        x = ops.dense(x, params[self._input[0]], params[self._input[1]], exact=True)
         if continues is None:
             return self.step(ops, params, x, state)
         count = continues.shape[1]

@@ -45,8 +45,8 @@ class NumpyOps:
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
     def split(self, x: Array, parts: int) -> list[Array]:
-        width = x.shape[1] // parts
-        return [x[:, start : start + width] for start in range(0, x.shape[1], width)]
+        width = x.shape[-1] // parts
+        return [x[..., start : start + width] for start in range(0, x.shape[-1], width)]
 
     def take(self, x: Array, columns: np.ndarray) -> Array:
         return x.take(columns, axis=1)
@@ -125,7 +125,7 @@ class TensorOps:
         return parts[0] if len(parts) == 1 else tf.concat([self.to_float(part) for part in parts], axis=-1)
 
     def split(self, x: Array, parts: int) -> list[Array]:
-        return tf.split(x, parts, axis=1)
+        return tf.split(x, parts, axis=-1)
 
     def take(self, x: Array, columns: np.ndarray) -> Array:
         return tf.gather(x, columns, axis=1)

@@ -17,6 +17,7 @@ class Descent:
         self.name, self.conf, self.variable = name, conf, variable
         self.optimizer = conf.build(variable)
         self._layout, self._lr = layout, lr
+        self.parts: dict[str, list[slice]] = {}  # of the variable, whose gradients' norms are logged too
 
     def apply(self, gradient: tf.Tensor) -> tf.Tensor:
         """Clip the gradient and step down it. Returns its norm before clipping."""
@@ -59,4 +60,7 @@ def descend(tape: tf.GradientTape, losses: Mapping[Descent, tf.Tensor]) -> dict[
         descent: tape.gradient(loss, descent.variable, unconnected_gradients="zero") for descent, loss in losses.items()
     }
     metrics = {f"{descent.name}_loss": loss for descent, loss in losses.items()}
+    for descent, gradient in gradients.items():
+        for name, places in descent.parts.items():
+            metrics[f"{name}_grad_norm"] = _norm(tf.concat([gradient[place] for place in places], axis=0))
     return metrics | {f"{descent.name}_grad_norm": descent.apply(gradient) for descent, gradient in gradients.items()}

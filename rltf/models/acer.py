@@ -1,0 +1,208 @@
+"""Actor-critic with experience replay (Wang et al. 2017): algorithm 2 for discrete actions, 3 for continuous ones.
+
+Tensors are [time, segment, ...]. `phi` is the paper's name for the policy's statistics: the probabilities of discrete
+actions, or a Gaussian's means, here followed by its log-deviations.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from rltf.backend import tf
+from rltf.memory.segments import Segments
+from rltf.models.distributions import Gaussian
+from rltf.models.policy import Outputs, PolicyModel, PolicyNetwork, PolicySettings
+from rltf.models.returns import retrace
+from rltf.networks import Inputs
+from rltf.networks.mlp import Layers
+from rltf.settings import Count, setting, with_defaults
+
+EPSILON = 1e-6  # keeps the logarithm of a probability, and its slope, finite
+LARGEST_LOG_RATIO = 20.0
+ADVANTAGE_WIDTH = 256  # of its one hidden layer, if the other heads have none
+VALUE_SAMPLES = 256  # that centre the advantage in `q_value`
+
+# The two terms of eq. 9 for each step, as a function of phi. Their gradient is the paper's g.
+Gains = Callable[[Any], tuple[Any, Any]]
+
+
+@with_defaults(lr="linear:7e-4", ent_coef=0.01, optimizer="rmsprop", clip_global_norm=10.0, initial_std=0.3)
+class ACERSettings(PolicySettings):
+    """ACER"""
+
+    q_coef: float = setting(0.5, "weight of the critic's loss", ge=0)
+    truncation: float = setting(10.0, "c, at which importance weights are truncated", gt=0)
+    trust_region: bool = setting(True, "keep each update close to the average policy")
+    trust_delta: float = setting(1.0, "delta, the size of that region", ge=0, needs={"trust_region": [True]})
+    average_decay: float = setting(
+        0.99, "alpha, the share of the average policy that an update keeps", ge=0, lt=1, needs={"trust_region": [True]}
+    )
+    dueling_samples: Count = setting(5, "continuous actions: samples that centre the advantage", ge=1, le=1024)
+    learn_std: bool = setting(False, "continuous actions: train the deviation too, which the paper keeps fixed")
+
+
+class DuelingNetwork(PolicyNetwork):
+    """The critic's head is V, and further layers give the advantage A of an action (section 5.1)."""
+
+    def __init__(self, model: PolicyModel, critic_outputs: int) -> None:
+        super().__init__(model, critic_outputs)
+        start, widths = self.layout.size, (self.features, *(model.settings.hidden or [ADVANTAGE_WIDTH]), 1)
+        self.advantage = Layers(self.layout, "advantage/", widths, model.architecture.style, actions=model.actions)
+        self.parts["q"].append(slice(start, self.layout.size))
+
+
+class ACER(PolicyModel):
+    settings: ACERSettings
+
+    def build(self) -> None:
+        self.discrete = bool(self.action_spec.counts)
+        if self.discrete:
+            self.build_policy(critic_outputs=self.actions)
+        else:
+            self.build_policy(critic_outputs=1, network_type=DuelingNetwork)
+            self.noise_draws = self.settings.dueling_samples + 1
+        self.average = self.network.frozen_copy()
+        self.opt.parts = self.network.network.parts
+
+    def train_op(self, batch: Segments) -> None:
+        self.minimize(batch, {self.opt: self.loss})
+
+    def update_target(self) -> None:
+        self.average.follow(self.network, 1 - self.settings.average_decay)
+
+    def loss(self, batch: Segments) -> tf.Tensor:
+        outputs = self.network(batch.obs, batch.continues)
+        terms = self.discrete_terms if self.discrete else self.continuous_terms
+        phi = self.phi(batch, outputs)
+        gains, q_loss = terms(batch, outputs, phi, self.next_value(batch, outputs))
+        direction = self.ascent(batch, phi, gains)
+        if self.settings.trust_region:
+            direction = self.project(batch, direction, self.kl_gradient(batch, phi))
+        self.report("q_loss", q_loss)
+        # Section 3.3: the direction for phi is then backpropagated through the network.
+        return self.settings.q_coef * q_loss - batch.mean(tf.reduce_sum(tf.stop_gradient(direction) * phi, axis=-1))
+
+    def discrete_terms(
+        self, batch: Segments, outputs: Outputs, phi: tf.Tensor, next_value: tf.Tensor
+    ) -> tuple[Gains, tf.Tensor]:
+        """Algorithm 2: the policy's gains, and the critic's loss."""
+        c, taken = self.settings.truncation, tf.one_hot(batch.action, self.actions)
+        all_q = batch.at_steps(outputs.critic())
+        q, value = tf.reduce_sum(taken * all_q, -1), tf.reduce_sum(phi * all_q, -1)
+        mu = tf.nn.softmax(batch.behaviour)
+        rho = tf.reduce_sum(taken * phi, -1) / tf.reduce_sum(taken * mu, -1)
+        q_ret = retrace(batch, q, next_value, trace=tf.minimum(1.0, rho))
+        truncated = tf.minimum(c, rho) * (q_ret - value)
+        correction = tf.nn.relu(phi - c * mu) * (all_q - value[..., None])  # [1 - c / rho(a)]+ pi(a), for every a
+
+        def gains(phi: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            log_probs = tf.math.log(phi + EPSILON)
+            return truncated * tf.reduce_sum(taken * log_probs, -1), tf.reduce_sum(correction * log_probs, -1)
+
+        self.report_fit(batch, q, q_ret)
+        return gains, batch.mean(tf.square(q_ret - q) / 2)
+
+    def continuous_terms(
+        self, batch: Segments, outputs: Outputs, phi: tf.Tensor, next_value: tf.Tensor
+    ) -> tuple[Gains, tf.Tensor]:
+        """Algorithm 3: the policy's gains, and the critic's loss."""
+        c, fixed, mu = self.settings.truncation, tf.stop_gradient(phi), Gaussian(self.ops, batch.behaviour)
+        policy = Gaussian(self.ops, fixed)
+        drawn = policy.sample(batch.noise)  # [draws, time, segment, actions]: a', then the u of eq. 13
+        value = batch.at_steps(outputs.critic())[..., 0]
+        advantages = self.advantages(
+            outputs, batch.at_steps(outputs.features), tf.concat([batch.action[None], drawn], 0)
+        )
+        q, drawn_q = tf.unstack(value + advantages[:2] - tf.reduce_mean(advantages[2:], axis=0))  # eq. 13
+        log_rho, drawn_log_rho = (policy.log_prob(action) - mu.log_prob(action) for action in (batch.action, drawn[0]))
+        rho = tf.exp(tf.minimum(log_rho, LARGEST_LOG_RATIO))
+        q_ret = retrace(batch, q, next_value, trace=tf.exp(tf.minimum(0.0, log_rho / self.actions)))
+        q_opc = retrace(batch, q, next_value, trace=tf.ones_like(q))
+        truncated = tf.minimum(c, rho) * (q_opc - value)
+        correction = tf.nn.relu(1 - c * tf.exp(tf.minimum(-drawn_log_rho, LARGEST_LOG_RATIO))) * (drawn_q - value)
+
+        def gains(phi: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:  # eq. 16
+            policy = Gaussian(self.ops, phi)
+            return truncated * policy.log_prob(batch.action), correction * policy.log_prob(drawn[0])
+
+        self.report_fit(batch, q, q_ret)
+        value_target = tf.stop_gradient(tf.minimum(1.0, rho) * (q_ret - q) + value)  # eq. 14
+        return gains, batch.mean(tf.square(q_ret - q) / 2 + tf.square(value_target - value) / 2)
+
+    def ascent(self, batch: Segments, phi: tf.Tensor, gains: Gains) -> tf.Tensor:
+        """g for each step: the gradient with respect to phi of its gains and its entropy bonus."""
+        phi = tf.stop_gradient(phi)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(phi)
+            truncated, correction = gains(phi)
+            if self.discrete:
+                entropy = -tf.reduce_sum(phi * tf.math.log(phi + EPSILON), -1)
+            else:
+                entropy = Gaussian(self.ops, phi).entropy()
+            total = truncated + correction + self.ent_coef * entropy
+        self.report("truncated_loss", -batch.mean(truncated))
+        self.report("bias_correction_loss", -batch.mean(correction))
+        self.report("policy_loss", -batch.mean(truncated + correction))
+        self.report("entropy", batch.mean(entropy))
+        g = tape.gradient(total, phi)
+        return g if self.discrete else g * np.repeat([1, self.settings.learn_std], self.actions).astype(np.float32)
+
+    def kl_gradient(self, batch: Segments, phi: tf.Tensor) -> tf.Tensor:
+        """k: the gradient of KL(average policy || policy) with respect to the probabilities, or to the means."""
+        average = self.phi(batch, self.average(batch.obs, batch.continues))
+        if self.discrete:
+            return -average / (phi + EPSILON)
+        policy = Gaussian(self.ops, phi)
+        k = (policy.mean - Gaussian(self.ops, average).mean) * tf.exp(-2 * policy.log_std)
+        return tf.concat([k, tf.zeros_like(k)], axis=-1)
+
+    def project(self, batch: Segments, g: tf.Tensor, k: tf.Tensor) -> tf.Tensor:
+        """Eq. 12: for each step, the direction nearest to g whose product with k is at most delta."""
+        k_dot_g, k_squared = tf.reduce_sum(k * g, -1), tf.reduce_sum(k * k, -1)
+        excess = tf.math.divide_no_nan(tf.nn.relu(k_dot_g - self.settings.trust_delta), k_squared)
+        self.report("trust_k_norm", batch.mean(tf.sqrt(k_squared)))
+        self.report("trust_g_norm", batch.mean(tf.norm(g, axis=-1)))
+        self.report("trust_k_dot_g", batch.mean(tf.abs(k_dot_g)))
+        self.report("trust_adjustment_norm", batch.mean(excess * tf.sqrt(k_squared)))
+        return g - excess[..., None] * k
+
+    def phi(self, batch: Segments, outputs: Outputs) -> tf.Tensor:
+        statistics = batch.at_steps(outputs.policy())
+        return tf.nn.softmax(statistics) if self.discrete else statistics
+
+    def next_value(self, batch: Segments, outputs: Outputs) -> tf.Tensor:
+        """V of what each step led to, which after a time limit is that episode's own last observation."""
+        state = None if outputs.state is None else tf.gather(outputs.state, batch.last_step)
+        last = self.network(batch.last_obs._replace(state=state))
+        return tf.gather(tf.concat([self.state_value(outputs), self.state_value(last)], axis=0), batch.next_index)
+
+    def state_value(self, outputs: Outputs) -> tf.Tensor:
+        if self.discrete:
+            return tf.reduce_sum(tf.nn.softmax(outputs.policy()) * outputs.critic(), axis=-1)
+        return outputs.critic()[:, 0]
+
+    def advantages(self, outputs: Outputs, features: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        """A of several actions, [count, ..., actions], for each of the `features`, [..., features]."""
+        executed = tf.reshape(self.ops.clip(actions, *self.action_spec.limits), (-1, self.actions))
+        repeated = tf.tile(tf.reshape(features, (-1, features.shape[-1])), (actions.shape[0], 1))
+        return tf.reshape(outputs.network.advantage(self.ops, outputs.params, repeated, executed), actions.shape[:-1])
+
+    def report_fit(self, batch: Segments, q: tf.Tensor, q_ret: tf.Tensor) -> None:
+        error, spread = (batch.mean(tf.square(x - batch.mean(x))) for x in (q_ret - q, q_ret))
+        self.report("explained_variance", tf.math.divide_no_nan(spread - error, spread))
+        self.report("q_mean", batch.mean(q))
+
+    def value(self, obs: Inputs) -> tf.Tensor:
+        return self.state_value(self.network(obs)) * self.reward_scale.std
+
+    def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
+        outputs = self.network(obs)
+        if self.discrete:
+            return tf.gather(outputs.critic(), action, batch_dims=1) * self.reward_scale.std
+        noise = Gaussian.noise(np.random.default_rng(0), (VALUE_SAMPLES, self.actions))[:, None]
+        actions = tf.concat([action[None], Gaussian(self.ops, outputs.policy()).sample(noise)], axis=0)
+        advantages = self.advantages(outputs, outputs.features, actions)
+        return (self.state_value(outputs) + advantages[0] - tf.reduce_mean(advantages[1:], 0)) * self.reward_scale.std

@@ -1,0 +1,135 @@
+"""Behaviour cloning: supervised learning of a policy from recorded observations and actions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rltf.backend import tf
+from rltf.envs.demonstrations import Demonstrations
+from rltf.envs.observations import STATE
+from rltf.errors import RunError
+from rltf.memory.store import RUNNING, TERMINATED
+from rltf.models.encoder import Encoder
+from rltf.models.learner import MOST_CALL_BYTES, Learner
+from rltf.models.minibatches import shuffle
+from rltf.models.model import Model
+from rltf.models.tracing import Traced
+from rltf.optimizers import OptimizerConf
+from rltf.optimizers.descent import Descent
+from rltf.settings import Count, Settings, setting
+
+USUAL_UPDATES, MOST_USUAL_EPOCHS = 10_000, 500
+SEQUENCE_LENGTH = 16  # that gradients flow back through, in a recurrent policy
+
+
+class CloningSettings(Settings):
+    """Behaviour cloning"""
+
+    pretrain: str = setting("", "first clone the behaviour in this .npz file, such as rltf play --record writes")
+    pretrain_epochs: Count = setting(0, "passes over it; 0 for about 10,000 updates, in at most 500", ge=0)
+    pretrain_batch_size: Count = setting(64, "steps in each of its minibatches", ge=1, le=2**20)
+    pretrain_lr: float = setting(2e-3, "Adam's learning rate at first; it falls linearly", gt=0)
+    pretrain_validation: float = setting(0.1, "share of it that is held out, to choose the best epoch", ge=0, lt=1)
+
+
+class Cloned(NamedTuple):
+    """The losses after an epoch. `validation_loss` is None if nothing was held out."""
+
+    epoch: int
+    train_loss: float
+    validation_loss: float | None
+
+
+class Examples(NamedTuple):
+    obs: Any
+    action: Any
+    weight: Any
+    continues: Any
+
+
+def hold_out(starts: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    """Whole episodes, since neighbouring steps are alike; or where there are too few, the last steps."""
+    episode = starts.cumsum() - 1
+    if (episodes := math.floor(share * (episode[-1] + 1))) >= 1:
+        return rng.permutation(episode[-1] + 1)[episode] < episodes
+    return np.arange(len(starts))[::-1] < math.floor(share * len(starts))
+
+
+class Cloning:
+    """Trains a model's acting network on its `cloning_loss`, with an optimizer of its own."""
+
+    def __init__(self, model: Model, encoder: Encoder, demonstrations: Demonstrations, settings: Any) -> None:
+        self._model, self._encoder, self._data, self._settings = model, encoder, demonstrations, settings
+        with tf.device(model.plan.device):
+            self._lr = tf.Variable(0.0)
+            self._opt = Descent("cloning", OptimizerConf(), model.acting.variable, model.acting.layout, self._lr)
+        self._learner, self._losses = Learner(model, encoder, self._update), Traced(self._losses_and_states)
+        self._states = np.zeros((len(demonstrations.starts), settings.state_size), np.float32)  # before each step
+        step_bytes = settings.obs_hist_len * model.observations.nbytes + settings.weight_count(0) // 16
+        self._call_steps = max(MOST_CALL_BYTES // (4 * step_bytes), 1)
+
+    def run(self, rng: np.random.Generator, report: Callable[[Cloned, int], None]) -> Cloned:
+        """Leaves the network as it was after its best epoch. `report` gets each epoch, and their number."""
+        settings, weights = self._settings, self._model.acting
+        held = hold_out(self._data.starts, settings.pretrain_validation, rng)
+        usual = min(
+            math.ceil(USUAL_UPDATES / math.ceil((~held).sum() / settings.pretrain_batch_size)), MOST_USUAL_EPOCHS
+        )
+        epochs, best, least = settings.pretrain_epochs or usual, None, math.inf
+        self._measure()
+        for epoch in range(epochs):
+            self._lr.assign(settings.pretrain_lr * (1 - epoch / epochs))
+            self._train(np.flatnonzero(~held), rng)
+            losses = self._measure()
+            if not np.isfinite(losses).all():
+                raise RunError(f"behaviour cloning gave a NaN or infinite loss in epoch {epoch + 1}")
+            cloned = Cloned(epoch + 1, float(losses[~held].mean()), float(losses[held].mean()) if held.any() else None)
+            report(cloned, epochs)
+            if (loss := cloned.train_loss if cloned.validation_loss is None else cloned.validation_loss) < least:
+                best, least = (cloned, weights.variable.numpy()), loss
+        assert best
+        weights.reset_to(best[1])
+        return best[0]
+
+    def _train(self, steps: np.ndarray, rng: np.random.Generator) -> None:
+        settings, data = self._settings, self._data
+        end = np.where(np.append(data.starts[steps[1:]], True), TERMINATED, RUNNING)[:, None]
+        length = min(SEQUENCE_LENGTH, settings.pretrain_batch_size) if settings.state_size else None
+        order = shuffle(None, end, settings.pretrain_batch_size, 1, length, rng)
+        total = len(order.picks)
+        per_call = math.ceil(total / math.ceil(order.picks.size / max(self._call_steps, order.picks.shape[1])))
+        for first in range(0, total, per_call):
+            updates = np.arange(first, first + per_call) % total
+            picks, continues = steps[order.picks[updates]], order.continues[updates] if length else None
+            batches = Examples(self._stacks(picks), data.actions[picks], order.weight[updates], continues)
+            self._learner.learn(self._learner.load(batches), min(per_call, total - first), 0, lambda: None)
+
+    def _update(self, batch: Examples) -> None:
+        def loss(batch: Examples) -> tf.Tensor:
+            return tf.reduce_sum(batch.weight * self._model.cloning_loss(batch.obs, batch.action, batch.continues)[0])
+
+        self._model.minimize(batch, {self._opt: loss})
+
+    def _measure(self) -> np.ndarray:
+        """The loss of every step. A recurrent policy runs through the whole file, and its states are kept."""
+        data, losses = self._data, []
+        for first in range(0, len(data.starts), self._call_steps):
+            steps = np.arange(first, min(first + self._call_steps, len(data.starts)))
+            continues = np.float32(~data.starts[steps, None]) if self._settings.state_size else None
+            loss, states = self._losses(self._stacks(steps), self._encoder.affine, data.actions[steps], continues)
+            losses.append(loss)
+            if states is not None:
+                later = steps[steps + 1 < len(data.starts)] + 1
+                self._states[later] = states[: len(later)] * ~data.starts[later, None]
+        return np.concatenate(losses)
+
+    def _losses_and_states(self, stacks: Any, affine: tf.Tensor, action: tf.Tensor, continues: Any) -> Any:
+        return self._model.cloning_loss(self._encoder(self._model.ops, stacks, affine), action, continues)
+
+    def _stacks(self, steps: np.ndarray) -> dict[str, np.ndarray]:
+        stacks = self._data.stacks(steps, self._settings.obs_hist_len)
+        return stacks | {STATE: self._states[steps]} if self._settings.state_size else stacks
