@@ -6,7 +6,7 @@ import time
 
 import gymnasium
 
-from bench.harness import Case, in_parallel
+from bench.harness import Case, in_parallel, updates_per_step
 
 
 def peak_flops() -> float:
@@ -35,11 +35,16 @@ def peak_flops() -> float:
 
 def flops_per_step(case: Case) -> float:
     """The matrix products that no implementation can do without. Acting is left out."""
+    samples = updates_per_step(case) * (case.get("batch_size") or case["n_envs"] * case["n_steps"])
     if "hidden" not in case:
         layers = [20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576, 3136 * 512]
-        return 2 * case["batch_size"] * (sum(layers) + _trained(layers)) / case["train_freq"]
+        return 2 * samples * (_trained(layers) + (sum(layers) if case["agent"] == "dqn" else 0))
     env = gymnasium.make(case["env"])
     observations, actions = (gymnasium.spaces.flatdim(space) for space in (env.observation_space, env.action_space))
+    if case["agent"] in ("ppo", "acer"):
+        width = case.get("recurrent_size", observations)
+        cell = 3 * 4 * width * (observations + width) if "recurrent" in case else 0
+        return 2 * samples * (cell + sum(_trained(_layers(width, *case["hidden"], size)) for size in (actions, 1)))
     actor = _layers(observations, *case["hidden"], actions * (2 if case["agent"] == "sac" else 1))
     critic = _layers(observations + actions, *case["hidden"], 1)
     through_critic = 2 * sum(critic) - critic[0]  # forward, and back to the action
@@ -50,7 +55,7 @@ def flops_per_step(case: Case) -> float:
         "sac": sum(actor) + 2 * fit_critic + _trained(actor) + 2 * through_critic,
         "dqn": sum(actor) + _trained(actor),
     }
-    return 2 * case["batch_size"] * multiplications[case["agent"]] / case["train_freq"]
+    return 2 * samples * multiplications[case["agent"]]
 
 
 def _layers(*widths: int) -> list[int]:

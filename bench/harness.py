@@ -17,6 +17,12 @@ START_TRAIN, MEMORY_SIZE = 1_000, 50_000
 Case = dict[str, Any]
 
 
+def updates_per_step(case: Case) -> float:
+    if "n_epochs" in case:
+        return case["n_epochs"] / case["batch_size"]
+    return 1 / (case["train_freq"] if "train_freq" in case else case["n_envs"] * case["n_steps"])
+
+
 def peers_python() -> str:
     """Installs the peers on first use, into ~/.cache/rltf/peers or wherever RLTF_PEERS says."""
     folder = Path(os.environ.get("RLTF_PEERS", "~/.cache/rltf/peers")).expanduser()

@@ -47,6 +47,7 @@ SCENARIOS = {
     "Dict, 5 environments": "ddpg --env bench.envs:Tank --n-envs 5 --obs-hist-len 3",
     "MuJoCo, LSTM, overlap": "ppo --env Hopper-v4 --n-envs 2 --recurrent lstm --overlap",
     "Dict, a bonus": "rnd --env bench.envs:Tank --n-envs 3 --dynamics --record-episodes",
+    "Box2D, GRU": "acer --env LunarLander-v3 --n-envs 2 --recurrent gru",
 }
 
 

@@ -16,32 +16,32 @@ def speed(case: Case, library: str, chunk: int, threads: int) -> dict[str, float
     from stable_baselines3.common import env_util, vec_env
 
     torch.set_num_threads(threads)
+    count, architecture = case.get("n_envs", 1), {}
     if "hidden" in case:
-        policy, env, extra = "MlpPolicy", env_util.make_vec_env(case["env"], seed=0), {"net_arch": case["hidden"]}
+        policy, env = "MlpPolicy", env_util.make_vec_env(case["env"], count, seed=0)
+        architecture = {"net_arch": case["hidden"]}
     else:
         importlib.import_module("ale_py")
-        policy, env, extra = "CnnPolicy", vec_env.VecFrameStack(env_util.make_atari_env(case["env"], seed=0), 4), {}
-    agent = getattr(
-        importlib.import_module({"SB3": "stable_baselines3", "SBX": "sbx"}[library]), case["agent"].upper()
-    )(
-        policy,
-        env,
-        policy_kwargs=extra,
-        batch_size=case["batch_size"],
-        train_freq=case["train_freq"] * chunk,
-        gradient_steps=chunk,
-        learning_starts=START_TRAIN,
-        buffer_size=MEMORY_SIZE,
-        seed=0,
-        device="cpu",
-    )
+        policy, env = "CnnPolicy", vec_env.VecFrameStack(env_util.make_atari_env(case["env"], count, seed=0), 4)
+    module, name = {"SB3": "stable_baselines3", "SBX": "sbx"}[library], case["agent"].upper().replace("ACER", "A2C")
+    if "recurrent" in case:
+        module, name, policy = "sb3_contrib", "RecurrentPPO", "MlpLstmPolicy"
+        architecture |= {"lstm_hidden_size": case["recurrent_size"], "shared_lstm": True, "enable_critic_lstm": False}
+    options: dict[str, Any] = {name: case[name] for name in ("batch_size", "n_steps", "n_epochs") if name in case}
+    if "train_freq" in case:
+        options |= {"train_freq": case["train_freq"] * chunk, "gradient_steps": chunk}
+        options |= {"learning_starts": START_TRAIN, "buffer_size": MEMORY_SIZE}
+    agent_type = getattr(importlib.import_module(module), name)
+    agent = agent_type(policy, env, policy_kwargs=architecture, seed=0, device="cpu", **options)
     agent.learn(case["warm"])
     steps, updates, start = agent.num_timesteps, agent._n_updates, time.perf_counter()
     agent.learn(case["steps"], reset_num_timesteps=False)
+    # Their PPO counts epochs.
+    minibatches = count * case["n_steps"] // case["batch_size"] if case["agent"] == "ppo" else 1
     return {
         "seconds": time.perf_counter() - start,
         "steps": agent.num_timesteps - steps,
-        "updates": agent._n_updates - updates,
+        "updates": (agent._n_updates - updates) * minibatches,
     }
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from tabulate import tabulate
 
-from bench.harness import BENCH, MEMORY_SIZE, START_TRAIN, Case, call, peers_python
+from bench.harness import BENCH, MEMORY_SIZE, START_TRAIN, Case, call, peers_python, updates_per_step
 from rltf.agents import AGENTS
 from rltf.backend import cpu_name
 
@@ -19,14 +19,9 @@ LARGE_FLOPS = 5e7  # from here on, a step is mostly arithmetic, and bfloat16 is 
 
 
 def own_speed(case: Case, extra: dict[str, Any]) -> dict[str, float]:
-    settings: dict[str, Any] = {name: case[name] for name in ("hidden", "batch_size", "train_freq") if name in case}
-    settings |= {
-        "start_train": START_TRAIN,
-        "memory_size": MEMORY_SIZE,
-        "eval_freq": 0,
-        **case.get("rltf", {}),
-        **extra,
-    }
+    fields = AGENTS[case["agent"]].config_type.model_fields
+    given = {"start_train": START_TRAIN, "memory_size": MEMORY_SIZE, "eval_freq": 0} | case
+    settings = {name: given[name] for name in given.keys() & fields.keys() - {"env"}} | case.get("rltf", {}) | extra
     with AGENTS[case["agent"]](case["env"], preset=False, verbose=0, **settings) as agent:
         agent.train(case["warm"])
         steps, updates, start = agent.step, agent.updates, time.perf_counter()
@@ -41,13 +36,17 @@ def contenders(case: Case, large: bool, peers: bool) -> dict[str, tuple[Any, ...
         found["rltf bfloat16"] = ("speed.own_speed", case, {"precision": "bfloat16"})
     if case["agent"] == "dqn" and not large:
         found["rltf prioritised"] = ("speed.own_speed", case, {"prioritized": True})
+    if case["agent"] == "ppo":
+        found["rltf overlap"] = ("speed.own_speed", case, {"overlap": True})
     if not peers:
         return found
     cores = os.cpu_count() or 1
     found[f"SB3, {cores} threads"] = ("peer.speed", case, "SB3", 1, cores)
     if "hidden" in case:
         found["SB3, 1 thread"] = ("peer.speed", case, "SB3", 1, 1)
-        found |= {f"SBX, {chunk} at a time": ("peer.speed", case, "SBX", chunk, cores) for chunk in (1, 16)}
+    if "hidden" in case and case["agent"] != "acer" and "recurrent" not in case:
+        chunks = (1,) if case["agent"] == "ppo" else (1, 16)
+        found |= {f"SBX, {chunk} at a time": ("peer.speed", case, "SBX", chunk, cores) for chunk in chunks}
     if case.get("rltools"):
         found["RLtools"] = ("peer.rltools_speed", case)
     return found
@@ -66,7 +65,7 @@ def measure(name: str, case: Case, repeats: int, peak: float, python: str | None
             result = call(
                 function, *arguments, python=python if python and function.startswith("peer") else sys.executable
             )
-            if "updates" in result and abs(result["updates"] - result["steps"] / case["train_freq"]) > 1:
+            if "updates" in result and abs(result["updates"] - result["steps"] * updates_per_step(case)) > 1:
                 sys.exit(f"{label} made {result['updates']} updates in {result['steps']} steps of {name}")
             rates[label].append(result["steps"] / result["seconds"])
             print(f"{name}: {label}: {rates[label][-1]:,.0f} steps/s", file=sys.stderr)

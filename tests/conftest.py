@@ -2,6 +2,7 @@ import pytest
 from hypothesis import settings
 
 from rltf.agents import AGENTS
+from tests.support import AgentContinuousACER
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -12,7 +13,7 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(params=list(AGENTS))
+@pytest.fixture(params=[*AGENTS, "acer-continuous"])
 def agent_type(request):
     """Every agent. A new one joins the conformance suite by joining AGENTS."""
-    return AGENTS[request.param]
+    return AGENTS.get(request.param, AgentContinuousACER)

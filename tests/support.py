@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 import rltf
-from rltf.agents import AgentDDPG, AgentRND
+from rltf.agents import AgentACER, AgentDDPG, AgentRND
 from rltf.agents.policy import PolicyAgent
 from rltf.envs.actions import DiscreteActions
 from rltf.memory.store import RUNNING, TRUNCATED
@@ -44,8 +44,8 @@ SMALL_FLAGS = shlex.split(
 
 
 def is_discrete(agent_type):
-    """Which actions the tests give an agent. Of those that take any, PPO gets a Box, and RND covers its other path."""
-    return agent_type.action_type is DiscreteActions or issubclass(agent_type, AgentRND)
+    """Which actions the tests give an agent. Of those that take both kinds, PPO and `AgentContinuousACER` get a Box."""
+    return agent_type.action_type is DiscreteActions or agent_type in (AgentRND, AgentACER)
 
 
 def takes_any_actions(agent_type):
@@ -106,6 +106,19 @@ class Masked(Walk):
         return {"action_mask": np.int8(np.arange(3) != self.time % 3)}
 
 
+class Recall(Walk):
+    """The last of four steps pays for the cue that only the first showed."""
+
+    def reset(self, **keywords):
+        super().reset(**keywords)
+        self.cue = int(self.np_random.integers(2))
+        return np.float32([2 * self.cue - 1, 0]), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([0, self.time]), float(self.time == 4 and action == self.cue), self.time == 4, False, {}
+
+
 class Cue(gymnasium.Env):
     """One-step episodes that pay 1 for the action which a cue, 0 or 1, asks for. `show` makes it an observation."""
 
@@ -137,6 +150,10 @@ class FakeModel(DDPG):
 
 class AgentFake(AgentDDPG):
     model_type = FakeModel
+
+
+class AgentContinuousACER(AgentACER):
+    """The same agent. Its two kinds of action have different updates, so both go through the conformance suite."""
 
 
 def walk_for(agent_type, kind=Walk, **options):

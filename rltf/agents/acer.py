@@ -19,8 +19,8 @@ from rltf.models.acer import ACER, ACERSettings
 from rltf.models.learner import MOST_CALL_BYTES, Learned, Learner
 from rltf.settings import Count, label, setting
 
-# Appendix E of the paper, where it differs from the settings for discrete actions.
-CONTINUOUS_DEFAULTS = {"n_steps": 50, "truncation": 5.0, "average_decay": 0.995, "lr": "linear:3e-4"}
+# From appendix E of the paper.
+CONTINUOUS_DEFAULTS = {"truncation": 5.0, "average_decay": 0.995}
 
 
 def acer_actions(space: spaces.Space) -> ActionSpec:
@@ -32,7 +32,7 @@ def acer_actions(space: spaces.Space) -> ActionSpec:
 class ACERConfig(ACERSettings, PolicyConfig, RealtimeSettings):
     """Segments and replay"""
 
-    n_steps: Count = setting(20, "steps in a segment; 50 for continuous actions", ge=1, le=100_000)
+    n_steps: Count = setting(20, "steps in a segment", ge=1, le=100_000)
     replay_ratio: float = setting(4.0, "mean number of replayed updates after each fresh one", ge=0, le=1000)
     memory_size: Count = setting(
         5_000, "steps in the replay buffer; unless given, that many for each environment", ge=1

@@ -11,6 +11,7 @@ from rltf.agents.history import History
 from rltf.agents.on_policy import Lesson
 from rltf.agents.ppo import AgentPPO, PPOConfig
 from rltf.envs.actions import ActionSpec
+from rltf.envs.demonstrations import key_of
 from rltf.envs.ego import EgoSettings
 from rltf.envs.observations import Frames, ObservationSpec
 from rltf.errors import UsageError
@@ -80,7 +81,7 @@ class AgentRND(AgentPPO):
         if (every := self.config.attention_freq) and step // every > last_step // every:
             stacks = self.memory.newest_of(0, min(SAVED_MAPS, self.round_rows))
             maps = self.model.attention_maps(self.inputs(stacks))
-            arrays = {leaf.name: stacks[leaf.name][:, -1] for leaf in self.environments.observations.leaves}
+            arrays = {key_of(leaf): stacks[leaf.name][:, -1] for leaf in self.environments.observations.leaves}
             self.archive.record(step, "attention", arrays | {f"maps{i}": part.numpy() for i, part in enumerate(maps)})
 
     def publish(self, lesson: Lesson, step: int) -> None:

@@ -29,16 +29,20 @@ VALUE_SAMPLES = 256  # that centre the advantage in `q_value`
 Gains = Callable[[Any], tuple[Any, Any]]
 
 
-@with_defaults(lr="linear:7e-4", ent_coef=0.01, optimizer="rmsprop", clip_global_norm=10.0, initial_std=0.3)
+@with_defaults(lr="linear:7e-4:1e-5", ent_coef=0.01, clip_global_norm=10.0, initial_std=0.3)
 class ACERSettings(PolicySettings):
     """ACER"""
 
     q_coef: float = setting(0.5, "weight of the critic's loss", ge=0)
-    truncation: float = setting(10.0, "c, at which importance weights are truncated", gt=0)
+    truncation: float = setting(10.0, "c, at which importance weights are truncated; 5 for continuous actions", gt=0)
     trust_region: bool = setting(True, "keep each update close to the average policy")
     trust_delta: float = setting(1.0, "delta, the size of that region", ge=0, needs={"trust_region": [True]})
     average_decay: float = setting(
-        0.99, "alpha, the share of the average policy that an update keeps", ge=0, lt=1, needs={"trust_region": [True]}
+        0.99,
+        "alpha, the share of the average policy that an update keeps; 0.995 for continuous actions",
+        ge=0,
+        lt=1,
+        needs={"trust_region": [True]},
     )
     dueling_samples: Count = setting(5, "continuous actions: samples that centre the advantage", ge=1, le=1024)
     learn_std: bool = setting(False, "continuous actions: train the deviation too, which the paper keeps fixed")

@@ -11,7 +11,7 @@ from rltf import UsageError
 from rltf.agents import AgentPPO, AgentRND
 from rltf.models import PPO
 from rltf.state import same_state
-from tests.support import Cue, Masked, Walk, assert_same_run, make, read_csv, record, reload, walk_for
+from tests.support import Cue, Masked, Recall, Walk, assert_same_run, make, read_csv, record, reload, walk_for
 
 PPO_OPTIONS = {
     "gamma": 0.5,
@@ -155,19 +155,6 @@ def test_each_entry_of_a_multi_discrete_has_its_own_part_of_the_mask():
     assert agent.predict(np.zeros(2), action_mask=[0, 0, 1, 1, 0])[0].tolist() == [2, 0]
     with pytest.raises(UsageError, match="allows no action"):
         agent.predict(np.zeros(2), action_mask=[1, 1, 1, 0, 0])
-
-
-class Recall(Walk):
-    """The last of four steps pays for the cue that only the first showed."""
-
-    def reset(self, **keywords):
-        super().reset(**keywords)
-        self.cue = int(self.np_random.integers(2))
-        return np.float32([2 * self.cue - 1, 0]), {}
-
-    def step(self, action):
-        self.time += 1
-        return np.float32([0, self.time]), float(self.time == 4 and action == self.cue), self.time == 4, False, {}
 
 
 @pytest.mark.parametrize(("recurrent", "least", "most"), [("gru", 1, 1), ("lstm", 1, 1), ("none", 0.3, 0.7)])

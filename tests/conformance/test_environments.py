@@ -127,7 +127,7 @@ def test_vector_environments_give_the_transitions_of_single_ones(agent_type, kin
         batch = agent.memory.sample(3000, np.random.default_rng(0))
         before, after, goes_on = batch.obs, batch.next_obs, batch.discount > 0
     else:
-        before, after, goes_on = stored_steps(agent, agent.memory.first, agent.memory.head)
+        before, after, goes_on = stored_steps(agent, agent.memory.first, agent.memory.head - 1)
     assert set((after["obs"] - before["obs"])[goes_on, 0, 1]) == {1}
     assert (seen.column("next_obs")[:, 1] == seen.column("obs")[:, 1] + 1).all() and len(
         seen.column("env")
@@ -222,7 +222,7 @@ def test_a_nan_loss_stops_the_run_and_is_never_saved(agent_type):
 
     options = own(agent_type, huber_loss=False, normalize_rewards=False)
     agent = make(agent_type, walk_for(agent_type, Huge), model_dir="run", save_freq=20, **options)
-    first_update = {"ppo": 20, "rnd": 60}.get(agent_type.name, 80)
+    first_update = {"ppo": 20, "rnd": 60, "acer": 40}.get(agent_type.name, 80)
     with pytest.raises(RunError, match=rf"step {first_update},.*loss"):
         agent.train()
     with pytest.raises(RunError):

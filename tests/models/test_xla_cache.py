@@ -3,7 +3,7 @@ import pytest
 from rltf.agents import AgentDDPG
 from rltf.backend import tf
 from rltf.models import xla_cache
-from tests.support import assert_same_run, make
+from tests.support import assert_same_run, make, walk_for
 
 
 @pytest.fixture(autouse=True)
@@ -14,11 +14,12 @@ def compiled(monkeypatch):
 
 def test_agents_that_differ_in_seed_and_rate_share_one_function_and_no_variable(agent_type, compiled):
     rate = {"lr" if "lr" in agent_type.config_type.model_fields else "actor_lr": 0.01}
-    first = make(agent_type, engine="xla", seed=1, **rate).train(140)
-    sharing = make(agent_type, engine="xla").train()
+    env = walk_for(agent_type, limit=25)  # With several time limits in a segment, ACER would compile more.
+    first = make(agent_type, env, engine="xla", seed=1, **rate).train(140)
+    sharing = make(agent_type, env, engine="xla").train()
     assert len(compiled) == 1 and int(first.model.updates) == first.updates
     compiled.clear()
-    assert_same_run(sharing, make(agent_type, engine="xla").train())
+    assert_same_run(sharing, make(agent_type, env, engine="xla").train())
 
 
 def test_a_constant_of_the_update_is_part_of_its_identity(compiled):
