@@ -192,7 +192,9 @@ class ACER(PolicyModel):
         """A of several actions, [count, ..., actions], for each of the `features`, [..., features]."""
         executed = tf.reshape(self.ops.clip(actions, *self.action_spec.limits), (-1, self.actions))
         repeated = tf.tile(tf.reshape(features, (-1, features.shape[-1])), (actions.shape[0], 1))
-        return tf.reshape(outputs.network.advantage(self.ops, outputs.params, repeated, executed), actions.shape[:-1])
+        # Centring cancels the last bias. Adam would turn the rounding errors in its gradient into whole steps.
+        params = {**outputs.params, "advantage/head/bias": tf.zeros(1)}
+        return tf.reshape(outputs.network.advantage(self.ops, params, repeated, executed), actions.shape[:-1])
 
     def report_fit(self, batch: Segments, q: tf.Tensor, q_ret: tf.Tensor) -> None:
         error, spread = (batch.mean(tf.square(x - batch.mean(x))) for x in (q_ret - q, q_ret))
