@@ -20,7 +20,8 @@ LARGE_FLOPS = 5e7  # from here on, a step is mostly arithmetic, and bfloat16 is 
 
 def own_speed(case: Case, extra: dict[str, Any]) -> dict[str, float]:
     fields = AGENTS[case["agent"]].config_type.model_fields
-    given = {"start_train": START_TRAIN, "memory_size": MEMORY_SIZE, "eval_freq": 0} | case
+    replay = {"start_train": START_TRAIN, "memory_size": MEMORY_SIZE} if "train_freq" in case else {}
+    given = replay | {"eval_freq": 0} | case
     settings = {name: given[name] for name in given.keys() & fields.keys() - {"env"}} | case.get("rltf", {}) | extra
     with AGENTS[case["agent"]](case["env"], preset=False, verbose=0, **settings) as agent:
         agent.train(case["warm"])

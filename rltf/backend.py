@@ -14,6 +14,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from rltf.distributed import world
+from rltf.errors import UsageError
+
 Engine = Literal["xla", "graph", "eager"]
 Precision = Literal["float32", "bfloat16"]
 
@@ -75,6 +78,10 @@ def make_plan(
     # A recurrent cell runs on a few sequences at a time, so its operations are small whatever the batch.
     small = (work <= SMALL_WORK or recurrent) and not convolutions
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ranks = world()
+    cores = min(cores, max((os.cpu_count() or 1) // ranks.on_this_machine, 1))
+    if ranks.size > 1 and engine == "xla":
+        raise UsageError("engine (--engine) cannot be xla under MPI, since XLA cannot call the all-reduce")
     if not threads:
         # The branches of an update (actor, critic, targets) run side by side, which beats splitting each product.
         threads = 1 if small else min(max(cores // 2, 1), 4)
@@ -82,11 +89,20 @@ def make_plan(
         tf.config.threading.set_intra_op_parallelism_threads(threads)
         tf.config.threading.set_inter_op_parallelism_threads(min(cores, 4))
     return Plan(
-        engine=("xla" if small else "graph") if engine == "auto" else engine,
+        engine=("xla" if small and ranks.size == 1 else "graph") if engine == "auto" else engine,
         precision=precision,
         threads=tf.config.threading.get_intra_op_parallelism_threads() or cores,
         device="/GPU:0" if not small and tf.config.list_physical_devices("GPU") else "/CPU:0",
     )
+
+
+def mean_over_ranks(tensors: "list[tf.Tensor]") -> "list[tf.Tensor]":
+    """From inside an update: the means of float32 tensors over the training ranks, in one all-reduce."""
+    if world().size == 1:
+        return tensors
+    flat = tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0)
+    means = tf.split(tf.numpy_function(world().mean, [flat], tf.float32), [x.shape.num_elements() for x in tensors])
+    return [tf.reshape(mean, tensor.shape) for mean, tensor in zip(means, tensors, strict=True)]
 
 
 def cpu_name() -> str:

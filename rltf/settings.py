@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from rltf.errors import UsageError, did_you_mean
 from rltf.schedules import as_schedule
 
-Fixed = Literal["network", "run"]
+Fixed = Literal["network", "run", "inherited"]
 S = TypeVar("S", bound="Settings")
 
 
@@ -21,6 +21,7 @@ def setting(
     """Declare a field of a `Settings` class. `limits` are pydantic's: ge, gt, le, lt, min_length.
 
     A `fixed` setting cannot change on a restore. Those fixed by the "network" also come along with `load_model`.
+    So does an "inherited" one, which may change all the same.
     `needs` gives the values of other settings without which this one would be ignored.
     """
     return Field(

@@ -17,6 +17,9 @@ class Streams:
     def child(self, name: str, index: int = 0) -> "Streams":
         return Streams(self._seed, (*self._key, zlib.crc32(name.encode()), index))
 
+    def of_rank(self, rank: int) -> "Streams":
+        return self.child("rank", rank) if rank else self
+
     def generator(self, name: str, index: int = 0) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=self.child(name, index)._key))
 

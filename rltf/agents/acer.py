@@ -43,7 +43,7 @@ class ACERConfig(ACERSettings, PolicyConfig, RealtimeSettings):
     round_steps: Count = setting(0, "steps between hand-overs, rounded up to whole segments; 0 for one segment", ge=0)
 
     def defaults_for(self, observations: ObservationSpec, actions: ActionSpec) -> dict[str, Any]:
-        per_env = {name: getattr(self, name) * self.n_envs for name in ("memory_size", "start_train")}
+        per_env = {name: getattr(self, name) * self.total_envs for name in ("memory_size", "start_train")}
         return super().defaults_for(observations, actions) | per_env | ({} if actions.counts else CONTINUOUS_DEFAULTS)
 
     @property
@@ -59,18 +59,23 @@ class AgentACER(PolicyAgent):
     model_type = ACER
     action_type = staticmethod(acer_actions)
     continuous_only = (*PolicyAgent.continuous_only, "dueling_samples", "learn_std")
-    saved = (*PolicyAgent.saved, "rows_learned", "rows_seen", "replay_rng")
+    saved = (*PolicyAgent.saved, "rows_learned", "rows_seen", "replay_rng", "poisson_rng")
 
     def build(self) -> None:
         super().build()
         config = self.config
         if "ent_coef" in self.setup.given and not (self.model.action_spec.counts or config.learn_std):
             raise UsageError(f"{label('ent_coef')} has no effect on continuous actions without {label('learn_std')}")
+        if "start_train" in self.setup.given and not config.replay_ratio:
+            raise UsageError(f"{label('start_train')} has no effect while {label('replay_ratio')} is 0")
         self.learner, self.replay_rng = Learner(self.model, self.encoder), self.streams.generator("sampling")
+        self.poisson_rng = self.shared_streams.generator("replay counts")
         self.rows_learned = self.rows_seen = self._published = 0
         self._learned: list[Learned] = []
         expected = (1 if config.realtime else self.round_rows // config.n_steps) * (1 + config.replay_ratio)
-        batch_bytes = config.batch_size * config.obs_hist_len * self.environments.observations.nbytes
+        batch_bytes = config.batch_size * (
+            config.obs_hist_len * self.environments.observations.nbytes + 4 * config.state_size
+        )
         usual = math.ceil(expected + 1.5 * math.sqrt(expected * bool(config.replay_ratio)))
         self._call_updates = max(min(usual, MOST_CALL_BYTES // (8 * batch_bytes)), 1)
 
@@ -79,22 +84,22 @@ class AgentACER(PolicyAgent):
         config = self.config
         if config.realtime:
             return config.longest_episode
-        return config.n_steps * max(math.ceil(config.round_steps / config.batch_size), 1)
+        return config.n_steps * max(math.ceil(config.round_steps / (config.n_steps * config.total_envs)), 1)
 
     def build_memory(self) -> SegmentBuffer:
         config = self.config
-        if config.memory_size < config.batch_size:
-            raise UsageError(
-                f"{label('memory_size')} must be at least {config.batch_size}, to hold a segment of each environment"
-            )
+        size = math.ceil(config.memory_size / self.ranks.size)
+        if size < config.batch_size:
+            least = config.n_steps * config.total_envs
+            raise UsageError(f"{label('memory_size')} must be at least {least}, to hold a segment of each environment")
         options = {"length": config.n_steps, "gamma": config.gamma, "spare_rows": self.round_rows}
-        return SegmentBuffer(config.memory_size, **self.store_layout(behaviour=True), **options)
+        return SegmentBuffer(size, **self.store_layout(behaviour=True), **options)
 
     def can_learn(self) -> bool:
         if not self.realtime or self.environments.training.lengths[0]:  # Hardware is reset only after the wait.
             self.collector.look()  # The newest segment ends with the frame after its last step.
         self.memory.publish()
-        self.rows_learned, self._published = max(self.rows_learned, self.memory.first_whole), self.memory.head
+        self.rows_learned, self._published = max(self.rows_learned, self.memory.oldest_safe), self.memory.head
         return self._published - self.rows_learned >= self.config.n_steps
 
     def learn(self, thread: TrainThread) -> None:
@@ -102,8 +107,8 @@ class AgentACER(PolicyAgent):
         while self._published - self.rows_learned >= config.n_steps:
             starts.append(self.rows_learned * config.n_envs + np.arange(config.n_envs)[None])
             self.rows_learned += config.n_steps
-            if config.replay_ratio and self.rows_learned * config.n_envs >= config.start_train:
-                starts.append(self.memory.draw(self.replay_rng.poisson(config.replay_ratio), self.replay_rng))
+            if config.replay_ratio and self.rows_learned * config.total_envs >= config.start_train:
+                starts.append(self.memory.draw(self.poisson_rng.poisson(config.replay_ratio), self.replay_rng))
         remaining = np.concatenate(starts)
         while len(remaining) and not thread.cancelled:
             count = min(len(remaining), self._call_updates)

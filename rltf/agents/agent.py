@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -22,8 +23,9 @@ from rltf.agents.setup import Setup
 from rltf.agents.threads import TrainThread
 from rltf.agents.training import Training, one_blas_thread
 from rltf.backend import make_plan
+from rltf.distributed import world
 from rltf.envs.atari import is_atari, is_emulated
-from rltf.envs.base import Envs
+from rltf.envs.base import Envs, Episode
 from rltf.envs.observations import Frames, batch_size
 from rltf.errors import RunError, UsageError, require_memory
 from rltf.memory.store import StepStore
@@ -31,7 +33,7 @@ from rltf.models import Model
 from rltf.models.actor import Actor
 from rltf.models.cloning import Cloned, CloningSettings
 from rltf.models.encoder import Encoder
-from rltf.models.learner import Learned
+from rltf.models.learner import Learned, Learner
 from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
 from rltf.networks import Architecture, Inputs
@@ -67,6 +69,7 @@ class Agent(Stateful, ABC):
     object_names: ClassVar[tuple[str, ...]] = ("model_type", "network")
 
     saved: tuple[str, ...] = ("pretrained",)
+    learner: Learner
     pretrained = False
     follows = 0  # if the train thread works on the round's own steps, the pieces in which `collect` announces them
     frozen = False
@@ -83,19 +86,21 @@ class Agent(Stateful, ABC):
         saved: SavedRun | None = None,
         **keywords: Any,
     ) -> None:
-        self.console = Console(verbose)
+        self.ranks, self.console = world(), Console(verbose)
         self.setup = Setup(type(self), {"env": env, **keywords}, config, preset, saved, self.console.note)
         directory = RunDirectory(model_dir) if isinstance(model_dir, str | Path) else None
         if directory:
             directory.require_unused()
         self.environments = Environments(self.setup, self.action_type, self.setup.stored_spaces)
-        self.streams, self.monitor = Streams(self.config.seed), Monitor()
+        self.shared_streams, self.monitor = Streams(self.config.seed), Monitor()  # the same on every rank
+        self.streams = self.shared_streams.of_rank(self.ranks.rank)
         self.training, self.collector, self.archive = Training(self), Collector(self), Archive(self)
         self._predict_rng, self._closed = self.streams.generator("predict"), False
+        fresh = not (saved and saved.checkpoint)
         try:
             self._settle_defaults()
             self._check_environments(saved, writes=bool(model_dir))
-            clones = self.config.pretrain and not (saved and saved.checkpoint)
+            clones = fresh and self.config.pretrain
             demonstrations = demonstrations_for(self, self.config.pretrain) if clones else None
             self._build_model()
             self.build()
@@ -155,11 +160,11 @@ class Agent(Stateful, ABC):
         spec, count = self.environments.actions, batch_size(stacks)
         if spec.counts:
             found = spec.pick_probabilities(self.probabilities(stacks), actions)
-        elif actions is None:
-            raise UsageError("continuous actions have a density and no probabilities: pass the actions too")
         else:
-            log_density = self.model.log_density(self.inputs(stacks), spec.from_env(actions, count)).numpy()
-            found = np.exp(log_density.astype(np.float64) - spec.log_volume)
+            given = np.zeros((count, spec.size), np.float32) if actions is None else spec.from_env(actions, count)
+            found = spec.density(self.model.log_densities(self.inputs(stacks), given).numpy())
+            if actions is None:
+                raise UsageError("continuous actions have a density and no probabilities: pass the actions too")
         return found[0] if single else found
 
     def pretrain(self, path: str | Path, **settings: Any) -> Cloned:
@@ -169,8 +174,11 @@ class Agent(Stateful, ABC):
             raise UsageError("pretrain() cannot be called while this agent is training")
         given = {f"pretrain_{name}": value for name, value in settings.items()}
         checked = CloningSettings.check(given).model_dump(include=set(given))
-        cloned = pretrain(self, demonstrations_for(self, path), self.config.model_copy(update=checked))
-        self.archive.checkpoint()
+        demonstrations = demonstrations_for(self, path)
+        self.training.mend()
+        cloned = pretrain(self, demonstrations, self.config.model_copy(update=checked))
+        with self.ranks.together():
+            self.archive.checkpoint()
         return cloned
 
     def evaluate(
@@ -207,7 +215,8 @@ class Agent(Stateful, ABC):
     def save(self, path: str | Path) -> Path:
         """Write the whole run, for `rltf.load`, and return the checkpoint. Another run there is never overwritten."""
         self._require_open()
-        return self.archive.save(path)
+        with self.ranks.together(self.config.test_ranks):
+            return self.archive.save(path)
 
     def stop(self) -> None:
         """End `train` at this hand-over, or the next."""
@@ -310,6 +319,12 @@ class Agent(Stateful, ABC):
     def hand_over(self, last_step: int, step: int) -> None:
         """With both threads at rest: publish what the round has learned and collected."""
 
+    def after_episodes(self, episodes: list[Episode]) -> None:
+        """At the hand-over: those that all ranks finished in the round."""
+
+    def after_loading(self, settings: dict[str, Any]) -> None:
+        """The model has taken the state of a run with these settings."""
+
     def forget_experience(self) -> None:
         """The run goes on from a checkpoint without its buffer."""
 
@@ -336,22 +351,34 @@ class Agent(Stateful, ABC):
             for name, (total, count) in learned.metrics.items():
                 self.monitor.statistics.add(name, total, count)
         if calls:
-            if not np.isfinite(calls[-1].acting).all():
+            if not np.isfinite(self.learner.acting).all():
                 raise RunError(f"by step {step}, training gave the policy NaN or infinite weights")
-            self.actor.publish(calls[-1].acting)
+            self.actor.publish(self.learner.acting)
+
+    def require_agreement(self, **more: Any) -> None:
+        """Refuse ranks whose settings or weights differ. They would wait for each other, or drift apart."""
+        if self.ranks.size > 1:
+            own = self.config.model_dump(mode="json") | more | {"weights": zlib.crc32(self.actor.parameters.tobytes())}
+            for rank, theirs in enumerate(everyone := self.ranks.gather(own)):
+                for name in (name for name, value in everyone[0].items() if theirs.get(name) != value):
+                    if name == "weights":
+                        raise UsageError(f"rank {rank} has other weights than rank 0; give network= as a function")
+                    raise UsageError(f"{name} is {everyone[0][name]} on rank 0, but {theirs.get(name)} on rank {rank}")
 
     # The rest
 
     def _check_environments(self, saved: SavedRun | None, writes: bool) -> None:
         """Raise what can be raised before TensorFlow is imported and before anything is written."""
-        will_train = saved is None or saved.in_place or writes
+        will_train, fresh = saved is None or saved.in_place or writes, not (saved and saved.checkpoint)
         if will_train or (saved and not saved.acting_only and "env" in {*self.setup.chosen, *self.setup.objects}):
             self.environments.training  # noqa: B018
         if will_train:
+            if fresh and self.config.test_ranks >= self.ranks.size:
+                raise UsageError(f"{label('test_ranks')} must be less than the number of ranks, {self.ranks.size}")
             if (
                 not is_atari(self.config.env)
                 and self.config.obs_hist_len == 1
-                and is_emulated(self.environments.training.envs[0])
+                and any(map(is_emulated, self.environments.training.envs[:1]))
             ):
                 self.console.note("Atari's preprocessing, frame stack and reward clipping come only with an id.")
             self.memory  # noqa: B018
@@ -362,6 +389,8 @@ class Agent(Stateful, ABC):
         config = self.config
         if self.realtime and config.n_envs > 1:
             raise UsageError(f"{label('realtime')} takes one environment, but {label('n_envs')} is {config.n_envs}")
+        if self.realtime and (config.env_workers or self.ranks.size > 1):
+            raise UsageError(f"{label('realtime')} takes one process: it goes with neither env_workers nor MPI")
         defaults = config.defaults_for(self.environments.observations, self.environments.actions)
         self.setup.settle(**{name: value for name, value in defaults.items() if name not in config.model_fields_set})
 
@@ -381,7 +410,7 @@ class Agent(Stateful, ABC):
         choices = config.engine, config.precision, config.threads
         plan = make_plan(batch_size * weights, bool(inputs.images), bool(config.state_size), *choices)
         style = Style(config.activation, config.layer_norm)
-        architecture = Architecture(inputs, style, self.streams, objects.get("network"))
+        architecture = Architecture(inputs, style, self.shared_streams, objects.get("network"))
         spaces = self.environments.observations, self.environments.actions
         self.model = model_type(config, architecture, *spaces, plan, opt_confs)
         self.actor = Actor(self.model, self.encoder)

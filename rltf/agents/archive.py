@@ -11,7 +11,7 @@ import numpy as np
 from rltf.backend import describe_runtime, tf
 from rltf.envs.spaces import build_space
 from rltf.errors import RunError, UsageError
-from rltf.runs.directory import CONFIG, RunDirectory
+from rltf.runs.directory import RunDirectory
 from rltf.runs.saved_run import SavedRun
 from rltf.state import State
 
@@ -45,6 +45,7 @@ class Archive:
     def take_directory(self, saved: SavedRun | None, directory: RunDirectory | bool | None) -> None:
         """And then its directory; for True, a new default one."""
         if directory or (saved and saved.in_place):
+            self._agent.require_agreement()
             self._agent.training.require_rates(self._agent.config.max_steps)
         if saved and saved.in_place and saved.checkpoint:
             self._continue_in(saved)
@@ -62,7 +63,12 @@ class Archive:
         observations, actions = (build_space(state["spaces"][name]) for name in ("observation", "action"))
         agent.environments.require_fit(observations, actions, f"the run in {source.directory.given}")
         agent.setup.require_fit(state["config"], agent.config.fixed_by("network"), source)
-        self._load_model(state, networks_only=True)
+        try:
+            self._load_model(state, networks_only=True)
+        except UsageError as error:
+            raise UsageError(
+                f"the {source.config.agent} run in {source.directory.given} does not serve: {error}"
+            ) from None
 
     def _load(self, saved: SavedRun) -> None:
         """Take a checkpoint's state. The buffer, logs and environments wait until training or saving needs them."""
@@ -84,8 +90,14 @@ class Archive:
             return
         assert saved.checkpoint
         checkpoints, state = saved.directory.checkpoints, saved.checkpoint.state
+        if (count := state.get("ranks", 1)) != agent.ranks.size:
+            launch = f"under mpiexec -n {count}" if count > 1 else "without mpiexec"
+            raise UsageError(
+                f"the run in {saved.directory.given} was made by {count} rank{'s' * (count > 1)}, and this is "
+                f"{agent.ranks.size}. Go on with it {launch}, or start a new run from its networks with --load-model."
+            )
         if saved.empty_buffer or "buffer" not in state:
-            agent.console.note("Going on with an empty replay buffer, so this resume is not exact.")
+            agent.console.note("Going on with an empty buffer, so this resume is not exact.")
             agent.forget_experience()
         else:
             vars(agent).pop("memory", None)  # An earlier try may have filled a part of it.
@@ -104,7 +116,7 @@ class Archive:
         if not saved.in_place:
             self._rewind_logs(saved)
         try:
-            best = checkpoints.newest(agent.console.note, best=True)
+            best = checkpoints.newest(agent.console.note, best=True, together=True)
         except UsageError:
             best = None
             agent.console.note("The best checkpoint is damaged; the next evaluation will replace it.")
@@ -117,7 +129,7 @@ class Archive:
         agent.collector.resume()
         self.directory = saved.directory
         with self.writing():
-            agent.setup.config_file().write(saved.directory.path / CONFIG)
+            saved.directory.write_config(agent.setup.config_file())
             self._rewind_logs(saved)
             saved.directory.drop_recordings(after=agent.step)
 
@@ -190,7 +202,7 @@ class Archive:
 
     def discard(self) -> bool:
         """After wrong input, take back a run that this agent began and that has not reached a hand-over."""
-        if not (self.directory and self._fresh and not self._agent.step):
+        if not (self.directory and self._fresh and not self._agent.step) or self._agent.ranks.size > 1:
             return False
         self.close()
         self.directory.remove_run()
@@ -206,7 +218,7 @@ class Archive:
     def _write_run(self, directory: RunDirectory) -> Path:
         """The config comes first and the logs last: a directory with a config and no logs can start over."""
         with directory.writing():
-            self._agent.setup.config_file().write(directory.path / CONFIG)
+            directory.write_config(self._agent.setup.config_file())
             directory.write_meta(describe_runtime(self._agent.model.plan))
             if self._best:
                 directory.checkpoints.write_best(self._best)
@@ -233,6 +245,7 @@ class Archive:
                 )
         return {
             "step": agent.step,
+            "ranks": agent.ranks.size,
             "config": agent.config.model_dump(mode="json"),
             "spaces": agent.environments.spaces,
             "runtime": describe_runtime(agent.model.plan),
@@ -247,6 +260,7 @@ class Archive:
         agent = self._agent
         agent.model.load_state_dict(state["model"], networks_only)
         agent.encoder.load_state_dict(state["encoder"])
+        agent.after_loading(state["config"])
         agent.actor.publish(agent.model.acting.variable.numpy())
 
     def _rewind_logs(self, saved: SavedRun) -> None:

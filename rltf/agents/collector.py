@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import itertools
+from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -25,31 +27,49 @@ class Collector:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self.pending: State | None = None
+        self.group = range(0)  # the environments that `explore` is choosing for
+        self.row = 0  # of the step that `end_episode` is told about
         self._fingerprint: list[State] | None = None
         self._seen: list[tuple[int, Frames, np.ndarray, Frames, Effect]] = []
 
     def collect(self, rows: int, until_episode_ends: bool, keep_steps: bool, halted: Callable[[], bool]) -> None:
-        agent = self._agent
-        envs, memory, to_env = agent.environments.training, agent.memory, agent.environments.actions.to_env
-        for _ in range(rows):
-            frames = envs.observe()
-            memory.store_frame(frames)
-            actions = agent.explore(memory.encode_recent_obs(), envs.steps)
-            before = copy.deepcopy(frames) if keep_steps else frames
-            effects = envs.step(to_env(actions))
-            rewards, terminated, truncated, _ = zip(*[effect or _NO_EFFECT for effect in effects], strict=True)
-            skipped = [index for index, effect in enumerate(effects) if effect is None]
-            memory.store_effect(actions, rewards, terminated, truncated, frames, skipped)
-            if keep_steps:
-                self._keep(before, to_env(actions), frames, effects)
-            if True in terminated or True in truncated:
-                for index in range(envs.count):
-                    if terminated[index] or truncated[index]:
-                        agent.end_episode(index)
-                if until_episode_ends:
-                    return
-            if halted():
-                return
+        """Each group's step runs, if it is in workers, while the other groups are stored and served."""
+        envs, count = self._agent.environments.training, self._agent.config.env_groups
+        groups = [range(index * envs.count // count, (index + 1) * envs.count // count) for index in range(count)]
+        envs.keeps_infos = keep_steps
+        running = deque(self._start(envs, group, keep_steps) for group in groups)
+        for group in itertools.islice(itertools.cycle(groups), (rows - 1) * count):
+            ended = self._complete(envs, *running.popleft())
+            if not group.start and ((ended and until_episode_ends) or halted()):
+                break
+            running.append(self._start(envs, group, keep_steps))
+        for started in running:
+            self._complete(envs, *started)
+
+    def _start(self, envs: Envs, group: range, keep_steps: bool) -> tuple[range, np.ndarray, np.ndarray, Frames | None]:
+        agent, self.group = self._agent, group
+        frames = envs.observe(group)
+        agent.memory.store_frame(frames, group)
+        actions = agent.explore(agent.memory.encode_recent_obs(group), agent.training.step_at(envs.steps))
+        before, sent = copy.deepcopy(frames) if keep_steps else None, agent.environments.actions.to_env(actions)
+        envs.start(sent, group)
+        return group, actions, sent, before
+
+    def _complete(self, envs: Envs, group: range, actions: np.ndarray, sent: np.ndarray, before: Frames | None) -> bool:
+        """Whether an episode ended."""
+        agent, effects, frames = self._agent, envs.complete(sent, group), envs.frames_of(group)
+        rewards, terminated, truncated, _ = zip(*[effect or _NO_EFFECT for effect in effects], strict=True)
+        skipped = [index for index, effect in enumerate(effects) if effect is None] if None in effects else ()
+        self.row = agent.memory.head
+        agent.memory.store_effect(actions, rewards, terminated, truncated, frames, skipped, group)
+        if before:
+            self._keep(group, before, agent.environments.actions.to_env(actions), frames, effects)
+        if not (True in terminated or True in truncated):
+            return False
+        for index, env in enumerate(group):
+            if terminated[index] or truncated[index]:
+                agent.end_episode(env)
+        return True
 
     def look(self) -> None:
         """Store the frames that the next step will act on, starting any episodes that are due."""
@@ -75,7 +95,7 @@ class Collector:
         """Bring the environments to where the run left them, or say why not."""
         agent, envs = self._agent, self._agent.environments.training
         if self._fingerprint is not None and envs.was_used_since(self._fingerprint):
-            agent.console.note(
+            agent.console.note_own(
                 "The environment was used since the last train(), so its episode was closed as truncated."
             )
             self.start_new_episodes()
@@ -93,7 +113,7 @@ class Collector:
             for reason, restarts in dict.fromkeys(detours.values()):
                 which = [str(index) for index, detour in detours.items() if detour == (reason, restarts)]
                 subject = "The environment" if envs.count == 1 else f"Environment {', '.join(which)}"
-                agent.console.note(
+                agent.console.note_own(
                     f"{subject} starts a new episode, so this resume is not exact: {reason}."
                     if restarts
                     else f"{subject} was restored from its state_dict alone, which must be its whole state: {reason}."
@@ -139,10 +159,14 @@ class Collector:
         for index in indices:
             self._agent.end_episode(index)
 
-    def _keep(self, before: Frames, actions: np.ndarray, after: Frames, effects: list[Effect | None]) -> None:
+    def _keep(
+        self, group: range, before: Frames, actions: np.ndarray, after: Frames, effects: list[Effect | None]
+    ) -> None:
         for index, effect in enumerate(effects):
             if effect:
                 obs, next_obs = (
                     {name: part[index].copy() for name, part in frames.items()} for frames in (before, after)
                 )
-                self._seen.append((index, obs, actions[index], next_obs, effect._replace(info=dict(effect.info))))
+                self._seen.append(
+                    (group[index], obs, actions[index], next_obs, effect._replace(info=dict(effect.info)))
+                )

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rltf.distributed import world
 from rltf.envs.actions import ActionSpec
 from rltf.envs.observations import ObservationSpec
 from rltf.envs.settings import EnvSettings
@@ -29,11 +30,24 @@ class RunSettings(Settings):
     final_episodes: Count = setting(
         10, "episodes behind the score that the command prints at its end; 0 for none", ge=0
     )
+    test_ranks: Count = setting(
+        0, "under MPI, how many of the ranks are logged and never trained on", ge=0, fixed="run"
+    )
     threaded: bool = setting(True, "train beside the env thread; without, the same rounds run in one thread")
 
 
 class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
     """Pydantic orders fields from the last base to the first."""
+
+    @property
+    def total_envs(self) -> int:
+        """Of all ranks."""
+        return self.n_envs * world().size
+
+    @classmethod
+    def preset_for_instance(cls, preset: dict[str, Any], n_envs: int) -> dict[str, Any]:
+        """For environments that the user has made, and so has already wrapped and counted."""
+        return {name: value for name, value in preset.items() if name not in ("n_envs", "wrapper")}
 
     def defaults_for(self, observations: ObservationSpec, actions: ActionSpec) -> dict[str, Any]:
         """Defaults that depend on the spaces. Presets, files and flags override them like any other."""

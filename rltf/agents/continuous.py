@@ -73,13 +73,14 @@ class ContinuousAgent(OffPolicyAgent):
         return self.actor.act(stacks, params=params)
 
     def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
+        group = self.collector.group
         if self.param_noise:
-            actions = np.concatenate([self._perturbed_action(stacks, env) for env in range(self.config.n_envs)])
+            actions = np.concatenate([self._perturbed_action(stacks, row, env) for row, env in enumerate(group)])
         else:
             actions = self.policy_actions(stacks, self.explore_rng)
         if not self.noises:
             return actions
-        noise = np.array([own.sample(step) for own in self.noises], np.float32)
+        noise = np.array([own.sample(step) for own in self.noises[group.start : group.stop]], np.float32)
         self._drawn.append(noise)
         return np.minimum(np.maximum(actions + noise.reshape(len(actions), -1), _LOW), _HIGH)
 
@@ -137,11 +138,11 @@ class ContinuousAgent(OffPolicyAgent):
                 state["param_noise"] or {"adaptations": self.updates // UPDATES_PER_ADAPTATION}
             )
 
-    def _perturbed_action(self, stacks: Frames, env: int) -> np.ndarray:
+    def _perturbed_action(self, stacks: Frames, row: int, env: int) -> np.ndarray:
         assert self.param_noise
         if env not in self._perturbed:
             self._perturbed[env] = self._perturb(self.param_noise.draws[env])
-        own = {name: stack[env : env + 1] for name, stack in stacks.items()}
+        own = {name: stack[row : row + 1] for name, stack in stacks.items()}
         return self.policy_actions(own, self.explore_rng, self._perturbed[env])
 
     def _perturb(self, draw: np.ndarray) -> Any:

@@ -51,12 +51,12 @@ class EpisodeRecorder(Stateful):
         self.forget()
 
     def forget(self) -> None:
-        self.wanted: dict[tuple[int, int], tuple[int, int]] = {}  # (last row, environment): (last step, length)
+        self.wanted: dict[tuple[int, int], tuple[int, int, int]] = {}  # by last row and environment
         self.running: dict[int, Arrays] = {}
         self.next_row = 0
 
-    def want(self, row: int, episode: Episode) -> None:
-        self.wanted[row, episode.env] = episode.step, episode.length
+    def want(self, row: int, episode: Episode, env: int) -> None:
+        self.wanted[row, env] = episode.step, episode.env, episode.length
 
     def add(
         self, row: int, action: np.ndarray, reward: np.ndarray, bonus: np.ndarray, end: np.ndarray
@@ -79,7 +79,7 @@ class EpisodeRecorder(Stateful):
                 if end[times[-1], env] == RUNNING:
                     self.running[env] = steps
                 elif end[times[-1], env] != SKIPPED and (key := (row + int(times[-1]), env)) in self.wanted:
-                    last_step, length = self.wanted[key]
-                    found.append((f"episode_{last_step}", steps | {"env": np.array(env), "length": np.array(length)}))
+                    last_step, index, length = self.wanted[key]
+                    found.append((f"episode_{last_step}", steps | {"env": np.array(index), "length": np.array(length)}))
         self.wanted = {key: episode for key, episode in self.wanted.items() if key[0] >= self.next_row}
         return found

@@ -48,7 +48,14 @@ class AgentDQN(OffPolicyAgent):
 
     def build(self) -> None:
         super().build()
-        self.epsilon = as_schedule(self.config.epsilon, self.config.schedule_steps)
+        config = self.config
+        if (
+            (config.load_model or config.pretrain)
+            and not self.setup.stored_spaces
+            and "epsilon" not in self.setup.chosen
+        ):
+            self.setup.settle(epsilon=as_schedule(config.epsilon, 1).value(1))  # It has a policy to act with.
+        self.epsilon = as_schedule(self.config.epsilon, config.schedule_steps)
 
     def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
         return epsilon_greedy(

@@ -8,6 +8,7 @@ from typing import Any
 from gymnasium import spaces
 
 from rltf.agents.setup import Setup
+from rltf.distributed import world
 from rltf.envs.actions import ActionSpec
 from rltf.envs.base import Envs
 from rltf.envs.source import EnvSource
@@ -22,7 +23,10 @@ class Environments:
 
     def __init__(self, setup: Setup, action_type: Callable[[spaces.Space], ActionSpec], stored: State | None) -> None:
         self._setup, self._action_type = setup, action_type
-        self._source, self._streams = EnvSource(setup.config, setup.objects), Streams(setup.config.seed)
+        self._source, self._streams = (
+            EnvSource(setup.config, setup.objects),
+            Streams(setup.config.seed).of_rank(world().rank),
+        )
         self._training: Envs | None = None
         self._evaluation: Envs | None = None
         if stored is None:

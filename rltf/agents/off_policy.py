@@ -55,7 +55,7 @@ class OffPolicyConfig(RealtimeSettings, AgentConfig):
                 f"{label('update_target_freq')} is {self.update_target_freq:g} steps, which at a train_freq of "
                 f"{self.train_freq:g} is {float(updates):g} updates; it must be a whole number of them"
             )
-        if self.memory_size < (least := (self.n_step + 1) * self.n_envs):
+        if self.memory_size < (least := (self.n_step + 1) * self.total_envs):
             raise ValueError(
                 f"{label('memory_size')} must be at least {least}, to hold a transition of each environment"
             )
@@ -105,7 +105,7 @@ class OffPolicyAgent(Agent):
         per_round = (
             UPDATES_PER_ROUND
             if config.realtime
-            else math.ceil(self.round_rows * config.n_envs / self._steps_per_update)
+            else math.ceil(self.round_rows * config.total_envs / self._steps_per_update)
         )
         calls = math.ceil(per_round / max(MOST_CALL_BYTES // (2 * stack_bytes * config.batch_size), 1))
         self._call_updates = math.ceil(per_round / calls)
@@ -127,13 +127,13 @@ class OffPolicyAgent(Agent):
         if config.realtime:
             return config.longest_episode
         steps = config.round_steps or min(UPDATES_PER_ROUND * config.train_freq, MOST_ROUND_STEPS)
-        return math.ceil(steps / config.n_envs)
+        return math.ceil(steps / config.total_envs)
 
     def build_memory(self) -> ReplayBuffer:
         config, actions = self.config, self.environments.actions
         prioritized = functools.partial(PrioritizedReplayBuffer, alpha=config.prioritized_alpha)
         return (prioritized if config.prioritized else ReplayBuffer)(
-            config.memory_size,
+            math.ceil(config.memory_size / self.ranks.size),
             self.environments.observations.zeros(config.n_envs),
             np.zeros((config.n_envs, *actions.shape), actions.dtype),
             obs_hist_len=config.obs_hist_len,

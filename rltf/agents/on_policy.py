@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import model_validator
@@ -52,13 +52,21 @@ class OnPolicyConfig(OnPolicySettings, PolicyConfig):
             )
         return self
 
+    @classmethod
+    def preset_for_instance(cls, preset: dict[str, Any], n_envs: int) -> dict[str, Any]:
+        """The rollout keeps its size."""
+        rows = (
+            {"n_steps": math.ceil(preset["n_steps"] * preset.get("n_envs", 1) / n_envs)} if "n_steps" in preset else {}
+        )
+        return super().preset_for_instance(preset, n_envs) | rows
+
     @property
     def test_count(self) -> int:
         return self.test_envs
 
     @property
     def rollout_rows(self) -> int:
-        return self.n_steps or max(math.ceil(2048 / self.n_envs), 32)
+        return self.n_steps or max(math.ceil(2048 / self.total_envs), 32)
 
     @property
     def unroll(self) -> int | None:
@@ -93,6 +101,8 @@ class OnPolicyAgent(PolicyAgent):
         super().build()
         config = self.config
         self.frozen = config.freeze
+        if self.frozen:
+            self.console.note("This run is frozen, so nothing learns; --no-freeze (freeze=False) trains it again.")
         self.learner, self.shuffle_rng = Learner(self.model, self.encoder), self.streams.generator("shuffling")
         self.rows_learned = self.rows_seen = 0
         self._trained_envs = np.arange(config.n_envs - config.test_envs)
@@ -131,7 +141,7 @@ class OnPolicyAgent(PolicyAgent):
 
     def learn(self, thread: TrainThread) -> None:
         config, model = self.config, self.model
-        if not (steps := self._assess(thread)) or (steps.end == SKIPPED).all():
+        if not (steps := self._assess(thread)) or not self.ranks.sum((steps.end != SKIPPED).sum()):
             return
         streams, learned = model.reward_streams(steps, learning=not self.frozen), None
         samples, measured = model.samples(steps, streams)

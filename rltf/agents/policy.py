@@ -38,6 +38,11 @@ class PolicyAgent(Agent):
                 raise UsageError(f"{label(name)} has no effect on discrete actions")
         self.explore_rng, self.updates = self.streams.generator("exploration"), 0
 
+    def after_loading(self, settings: dict[str, Any]) -> None:
+        asked_again = self.setup.source and "initial_std" in self.setup.given
+        if asked_again or settings.get("initial_std") != self.config.initial_std:
+            self.model.reset_deviation()
+
     def store_layout(self, behaviour: bool) -> dict[str, Any]:
         """The arguments of a store for these observations and actions, and if asked the policy's statistics too."""
         count, actions = self.config.n_envs, self.environments.actions
@@ -51,7 +56,7 @@ class PolicyAgent(Agent):
 
     def explore(self, stacks: Frames, step: int) -> np.ndarray:
         actions, state, statistics = self._sample(stacks, self.explore_rng)
-        self.memory.store_notes({STATE: state, BEHAVIOUR: statistics})
+        self.memory.store_notes({STATE: state, BEHAVIOUR: statistics}, self.collector.group)
         return actions
 
     def act(self, stacks: Frames, rng: np.random.Generator | None = None) -> tuple[np.ndarray, np.ndarray | None]:

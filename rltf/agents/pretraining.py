@@ -31,9 +31,11 @@ def pretrain(agent: Agent, demonstrations: Demonstrations, settings: Any) -> Clo
 
     say(f"Cloning {len(demonstrations.starts):,} steps in {demonstrations.starts.sum():,} episodes")
     try:
-        if encoder.normalizes:
-            encoder.update(demonstrations.frames)
-        best = Cloning(model, encoder, demonstrations, settings).run(agent.streams.generator("cloning"), report)
+        with agent.ranks.alone():  # They all do the same.
+            if encoder.normalizes:
+                encoder.update(demonstrations.frames)
+            rng = agent.shared_streams.generator("cloning")
+            best = Cloning(model, encoder, demonstrations, settings).run(rng, report)
     except BaseException:
         model.acting.variable.assign(before[0])
         encoder.load_state_dict(before[1])

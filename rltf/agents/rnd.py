@@ -11,7 +11,8 @@ from rltf.agents.history import History
 from rltf.agents.on_policy import Lesson
 from rltf.agents.ppo import AgentPPO, PPOConfig
 from rltf.envs.actions import ActionSpec
-from rltf.envs.demonstrations import key_of
+from rltf.envs.base import Episode
+from rltf.envs.demonstrations import file_keys
 from rltf.envs.ego import EgoSettings
 from rltf.envs.observations import Frames, ObservationSpec
 from rltf.errors import UsageError
@@ -49,10 +50,13 @@ class AgentRND(AgentPPO):
     def build(self) -> None:
         super().build()
         self.discoveries, self.recorder = Discoveries(), EpisodeRecorder(self.environments.actions)
+        if not self.config.load_model and 0 < self.config.max_steps <= self.config.warmup_steps:
+            self.console.note(f"max_steps is within warmup_steps, {self.config.warmup_steps:,}, so nothing will learn.")
 
     @property
     def warming_up(self) -> bool:
-        return self.model.whitener.count < self.config.warmup_steps
+        """A run that starts from another's networks has its statistics too."""
+        return self.model.whitener.count < (1 if self.config.load_model else self.config.warmup_steps)
 
     def attention_maps(self, obs: Any, state: History = None) -> list[np.ndarray]:
         """For each augmented convolution, [heads, height, width] or a batch of that. Each head's map sums to 1."""
@@ -67,8 +71,19 @@ class AgentRND(AgentPPO):
 
     def end_episode(self, env: int) -> None:
         episode = self.environments.training.just_finished(env)
-        if episode and not episode.test and self.discoveries.add(episode) and self.config.record_episodes:
-            self.recorder.want(self.memory.head - 1, episode)
+        if (
+            episode
+            and not episode.test
+            and self.ranks.trains
+            and self.discoveries.add(episode)
+            and self.config.record_episodes
+        ):
+            self.recorder.want(self.collector.row, self.training.for_the_run(episode), env)
+
+    def after_episodes(self, episodes: list[Episode]) -> None:
+        for episode in episodes:  # This rank's own are there already, and change nothing.
+            if not episode.test:
+                self.discoveries.add(episode)
 
     def can_learn(self) -> bool:
         return super().can_learn() and not self.warming_up
@@ -78,10 +93,10 @@ class AgentRND(AgentPPO):
             rollout = self.rollout(self.rows_seen, self.memory.head - self.rows_seen)
             self._record(self.rows_seen, rollout, np.zeros_like(rollout.reward), step)
         super().hand_over(last_step, step)
-        if (every := self.config.attention_freq) and step // every > last_step // every:
+        if (every := self.config.attention_freq) and self.ranks.leads and step // every > last_step // every:
             stacks = self.memory.newest_of(0, min(SAVED_MAPS, self.round_rows))
             maps = self.model.attention_maps(self.inputs(stacks))
-            arrays = {key_of(leaf): stacks[leaf.name][:, -1] for leaf in self.environments.observations.leaves}
+            arrays = {key: stacks[leaf.name][:, -1] for key, leaf in file_keys(self.environments.observations).items()}
             self.archive.record(step, "attention", arrays | {f"maps{i}": part.numpy() for i, part in enumerate(maps)})
 
     def publish(self, lesson: Lesson, step: int) -> None:

@@ -62,6 +62,12 @@ class Setup:
             base = {
                 name: value for name, value in saved.config.settings.items() if name not in ("imports", *self.objects)
             }
+            if (
+                saved.checkpoint
+                and not (saved.checkpoint.state["step"] or base.get("max_steps"))
+                and "max_steps" in chosen
+            ):
+                base.pop("schedule_steps", None)  # A run that was only cloned is given its length now.
             origins |= {name: str(saved.directory.given / CONFIG) for name in base if name not in chosen}
         draft = AgentConfig.check(
             {name: value for name, value in (base | chosen).items() if name in _DECIDING}, origins
@@ -79,7 +85,8 @@ class Setup:
 
         self.config: AgentConfig = agent_type.config_type.check(base | chosen, origins)
         self._require_heeded(given)
-        self.settle(schedule_steps=self.config.schedule_steps or self.config.max_steps or 1)
+        usual_steps = base.get("max_steps") or agent_type.config_type.model_fields["max_steps"].default
+        self.settle(schedule_steps=self.config.schedule_steps or self.config.max_steps or usual_steps)
         self._settle_evaluation()
         self.stored_spaces = None
         if saved and saved.checkpoint:
@@ -180,12 +187,18 @@ class Setup:
         atari = is_atari(env) and draft.atari_preprocessing
         env_id = getattr(getattr(self.objects.get("env"), "spec", None), "id", registered_id(env))
         name, settings = find_preset(self._agent_type.name, choice, "atari" if atari else env_id)
+        if is_instance(made := self.objects.get("env")):
+            settings = self._agent_type.config_type.preset_for_instance(settings, getattr(made, "num_envs", 1))
         return name, (ATARI_SETTINGS if atari else {}) | settings
 
     def _network_settings(self, source: SavedRun) -> dict[str, Any]:
         assert source.checkpoint
         theirs = source.checkpoint.state["config"]
-        return {name: theirs[name] for name in self._agent_type.config_type.fixed_by("network") if name in theirs}
+        return {
+            name: theirs[name]
+            for name in self._agent_type.config_type.fixed_by("network", "inherited")
+            if name in theirs
+        }
 
     def _require_heeded(self, given: dict[str, Any]) -> None:
         self.config.require_heeded(given)

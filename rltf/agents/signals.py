@@ -14,7 +14,7 @@ class DeferredSignals:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self.received: int | None = None
-        self._insisted = False
+        self._insisted = self._signalled = False
         self._handlers: dict[int, Any] = {}
 
     @property
@@ -22,7 +22,7 @@ class DeferredSignals:
         return self.received is not None and not self._insisted
 
     def __enter__(self) -> Self:
-        self.received, self._insisted, self._handlers = None, False, {}
+        self.received, self._insisted, self._signalled, self._handlers = None, False, False, {}
         if threading.current_thread() is threading.main_thread():
             for number in STOP_SIGNALS:
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
@@ -34,9 +34,13 @@ class DeferredSignals:
         if self.received and error_type is None:
             signal.raise_signal(self.received)
 
+    def adopt(self, number: int | None) -> None:
+        """Stop as if this process had had a signal that another has. Its own is then still the first."""
+        self.received = self.received or number
+
     def _handle(self, number: int, frame: object) -> None:
-        if self.received is None:
-            self.received = number
+        if not self._signalled:
+            self.received, self._signalled = number, True
             self._say("Stopping at the end of this round; a second Ctrl-C stops at once.")
         elif number in (signal.SIGINT, signal.SIGTERM):  # A closing terminal hangs up twice.
             self._insisted = True

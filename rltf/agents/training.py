@@ -7,7 +7,9 @@ function of its settings alone, whichever thread is faster.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
+import itertools
 from typing import TYPE_CHECKING, Any
 
 from threadpoolctl import ThreadpoolController
@@ -15,6 +17,7 @@ from threadpoolctl import ThreadpoolController
 from rltf.agents.callbacks import Callbacks
 from rltf.agents.signals import DeferredSignals
 from rltf.agents.threads import TrainThread
+from rltf.envs.base import Episode
 from rltf.errors import UsageError
 from rltf.monitoring.statistics import info_column
 from rltf.settings import flag
@@ -44,6 +47,20 @@ class Training(Stateful):
         self._signals = DeferredSignals(agent.console.interject)
         self._torn = False  # an error ended a round halfway
         self._saved_here = False
+        self._own_steps = 0  # this rank's, as of the last hand-over
+
+    def step_at(self, own_steps: int) -> int:
+        """The run's step inside a round, when this rank has taken that many. The other ranks are taken to keep pace."""
+        return self.step + (own_steps - self._own_steps) * self._agent.ranks.size
+
+    def for_the_run(self, episode: Episode) -> Episode:
+        """One of this round's episodes, with its step and its environment counted over all ranks."""
+        ranks = self._agent.ranks
+        if ranks.size == 1:
+            return episode
+        step, env = self.step_at(episode.step) - (ranks.size - 1 - ranks.rank), episode.env
+        env += ranks.rank * self._agent.config.n_envs
+        return dataclasses.replace(episode, step=step, env=env, test=episode.test or not ranks.trains)
 
     def run(self, steps: int | None, callbacks: Any) -> None:
         agent = self._agent
@@ -54,33 +71,43 @@ class Training(Stateful):
         self.callbacks.use(callbacks)
         for name in self.callbacks.unclaimed:
             agent.console.note(f"The checkpoint holds the state of a callback {name}, which was not passed to train().")
-        agent.archive.finish_loading()
-        self.mend()
-        agent.collector.resume()
-        self.target, self.stop_requested, self.running = target, False, True
-        self._saved_here = self.step == agent.archive.saved_step and not self.callbacks.active
+        together = functools.partial(agent.ranks.together, agent.config.test_ranks)
+        with together():
+            self._begin(target)
         try:
-            with self._signals, one_blas_thread(), TrainThread(agent.config.threaded) as thread:
+            with self._signals, together(), one_blas_thread(), TrainThread(agent.config.threaded) as thread:
                 self._run_rounds(thread)
         finally:
             self.running = False
             agent.collector.pause()
 
+    def _begin(self, target: int) -> None:
+        agent = self._agent
+        agent.archive.finish_loading()
+        self.mend()
+        agent.collector.resume()
+        agent.require_agreement(step=self.step, steps=target)
+        self.target, self.stop_requested, self.running = target, False, True
+        self._own_steps = agent.environments.training.steps
+        self._saved_here = all(agent.ranks.gather(self.step == agent.archive.saved_step and not self.callbacks.active))
+
     def require_rates(self, target: int) -> None:
-        """Refuse to train on at a learning rate that its schedule has brought to zero."""
-        end = self._agent.config.schedule_steps
-        for name, (schedule, _) in self._agent.model.schedules.items():
-            if (
-                name.endswith("lr")
-                and not self._agent.frozen
-                and target > max(end, self.step)
-                and schedule.value(0) > 0 >= schedule.value(target - 1)
-            ):
-                raise UsageError(
-                    f"{name} has fallen to zero by step {target - 1:,}, so the run would learn nothing more; "
-                    f"give a new rate, such as {flag(name)} {schedule.value(0) / 10:g}, "
-                    f"or a larger {flag('schedule_steps')}"
-                )
+        """Refuse to train on at a learning rate or a clip range that its schedule has brought to zero."""
+        agent = self._agent
+        if agent.frozen or target <= max(agent.config.schedule_steps, self.step):
+            return
+        spent = {
+            name: schedule.value(0)
+            for name, (schedule, _) in agent.model.schedules.items()
+            if name.endswith(("lr", "clip_range")) and schedule.value(0) > 0 >= schedule.value(target - 1)
+        }
+        if spent:
+            flags = " ".join(f"{flag(name)} {first / 10:g}" for name, first in spent.items())
+            raise UsageError(
+                f"{' and '.join(spent)} {'has' if len(spent) == 1 else 'have'} fallen to zero by step {target - 1:,}, "
+                f"so the run would learn nothing more; give a new rate, such as {flags}, "
+                f"or a larger {flag('schedule_steps')}"
+            )
 
     def mend(self) -> None:
         """After a round that an error ended halfway, keep its whole steps and updates, and start new episodes."""
@@ -93,12 +120,12 @@ class Training(Stateful):
         agent.monitor.start_clock()
         with agent.console.bar(self.step, self.target) as bar:
             self._periodic_work()  # What a signal made the last call leave undone.
-            while self.step < self.target and not (self.stop_requested or self._signals.received):
+            while not self._stopping() and self.step < self.target:
                 before = self.step
                 try:
                     self._round(thread)
                 except BaseException:
-                    if not self._signals.stopping_cleanly or thread.failed or not self._torn:
+                    if not self._signals.stopping_cleanly or thread.failed or not self._torn or agent.ranks.size > 1:
                         raise
                     # A terminal's Ctrl-C also reaches an environment's own processes.
                     agent.console.note("The signal ended the environment too, so a resume starts new episodes.")
@@ -109,6 +136,12 @@ class Training(Stateful):
                 self._periodic_work()
         if not self._saved_here:
             self._checkpoint()
+
+    def _stopping(self) -> bool:
+        """A signal or a `stop` on any rank is one on all."""
+        requested, received = zip(*self._agent.ranks.gather((self.stop_requested, self._signals.received)), strict=True)
+        self._signals.adopt(next(filter(None, received), None))
+        return any(requested) or any(received)
 
     def _round(self, thread: TrainThread) -> None:
         agent, callbacks = self._agent, self.callbacks
@@ -131,26 +164,24 @@ class Training(Stateful):
         for episode in episodes:
             self._call("on_episode", episode)
 
-    def _hand_over(self) -> list[Any]:
+    def _hand_over(self) -> list[Episode]:
         agent, envs = self._agent, self._agent.environments.training
-        agent.hand_over(self.step, envs.steps)
-        self.step, self._torn = envs.steps, False
-        episodes, envs.finished = envs.finished, []
+        counts, finished = zip(
+            *agent.ranks.gather((envs.steps, list(map(self.for_the_run, envs.finished)))), strict=True
+        )
+        agent.hand_over(self.step, sum(counts))
+        self.step, self._own_steps, self._torn, envs.finished = sum(counts), envs.steps, False, []
+        episodes = sorted(itertools.chain(*finished), key=lambda episode: episode.step)
         if episodes:
+            agent.after_episodes(episodes)
             with agent.archive.writing():
                 agent.monitor.add_episodes(episodes)
         return episodes
 
     def _periodic_work(self) -> None:
         config = self._agent.config
-        if self._due(self.last_eval, config.eval_freq):
-            try:
-                self._evaluate()
-            except BaseException:
-                # A signal gives the evaluation up, or has ended its environment's processes. A resume makes it again.
-                if not self._signals.stopping_cleanly or self.last_eval == self.step:
-                    raise
-                return
+        if self._due(self.last_eval, config.eval_freq) and not self._evaluate():
+            return
         if self._due(self.last_log, config.log_freq):
             self._log()
         if self._due(self.last_save, config.save_freq):
@@ -161,15 +192,24 @@ class Training(Stateful):
         """At the first hand-over at or past each multiple of `every`, and of the run's end."""
         return every > 0 and (self.step // every > last // every or last < self._agent.config.max_steps <= self.step)
 
-    def _evaluate(self) -> None:
-        agent = self._agent
-        evaluation = agent.evaluate(agent.config.eval_episodes, stopping=lambda: self._signals.received is not None)
+    def _evaluate(self) -> bool:
+        """False if a signal gave it up, or ended its environment's processes. A resume then makes it again."""
+        agent, evaluation = self._agent, None
+        try:
+            if agent.ranks.leads:
+                evaluation = agent.evaluate(agent.config.eval_episodes, stopping=lambda: bool(self._signals.received))
+        except BaseException:
+            if not self._signals.stopping_cleanly:
+                raise
+        if not (evaluation := agent.ranks.leaders(evaluation)):
+            return False
         self.last_eval, self._saved_here = self.step, False
         with agent.archive.writing():
             agent.monitor.add_evaluation(self.step, evaluation.scores)
         agent.after_evaluation(evaluation)
         agent.archive.keep_if_best(evaluation.return_mean)
         self._call("on_eval", evaluation)
+        return True
 
     def _log(self) -> None:
         agent = self._agent

@@ -17,7 +17,15 @@ def add_episode_flags(parser: Parser, episodes: int) -> None:
     parser.add_argument("--best", action="store_true", default=False, help="take the best checkpoint, not the newest")
     parser.add_argument("--stochastic", action="store_true", default=False, help="act with noise, as in training")
     parser.add_settings(
-        EnvSettings, without=("n_envs", "eval_env", "eval_env_kwargs", *EnvSettings.fixed_by("network"))
+        EnvSettings,
+        without=(
+            "n_envs",
+            "env_workers",
+            "env_groups",
+            "eval_env",
+            "eval_env_kwargs",
+            *EnvSettings.fixed_by("network"),
+        ),
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from rltf.agents.signals import STOP_SIGNALS
 from rltf.cli import evaluate, play, train
+from rltf.distributed import started_ranks
 from rltf.errors import RunError, UsageError, did_you_mean
 
 COMMANDS = {"train": train, "eval": evaluate, "play": play}
@@ -39,8 +40,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
                 else f"name a command.\n\n{_usage()}"
             )
     except (UsageError, RunError) as error:
-        print(f"rltf: error: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else 1
+        status, ranks = 2 if isinstance(error, UsageError) else 1, started_ranks()
+        where = f" on rank {ranks.rank}" if ranks.size > 1 else ""
+        sys.stderr.write("\n".join([f"rltf: error{where}: {error}", *getattr(error, "__notes__", ()), ""]))
+        ranks.abort_at_exit(status)
+        return status
     except KeyboardInterrupt:
         return 128 + received[-1]
     finally:

@@ -1,5 +1,6 @@
 """Train an agent, or continue a run."""
 
+import math
 import os
 import shlex
 import shutil
@@ -14,6 +15,7 @@ from rltf.cli.episodes import describe
 from rltf.cli.flags import Parser
 from rltf.envs.names import module_of
 from rltf.errors import UsageError
+from rltf.settings import flag
 from rltf.workflows.load import find_agent, load
 
 
@@ -48,6 +50,9 @@ def _parser(name: str, agent_type: type[Agent]) -> Parser:
 
 
 def _open(agent_type: type[Agent], flags: dict[str, Any]) -> Agent:
+    for name in flags if "pretrain" not in flags and "config" not in flags else ():
+        if name.startswith("pretrain_"):
+            raise UsageError(f"{flag(name)} goes with --pretrain")
     if "restore" not in flags:
         if "empty_buffer" in flags:
             raise UsageError("--empty-buffer goes with --restore")
@@ -65,13 +70,17 @@ def _train(agent: Agent) -> None:
     say(f"Training {agent.name} on {agent.env_name} {start}, seed {config.seed}, to step {config.max_steps:,}")
     say(f"Run directory: {agent.model_dir} ({plan.engine}, {plan.precision})")
     resume = _command(agent, "train", agent_name(type(agent)), "--restore", str(agent.model_dir))
+    if agent.ranks.size > 1:
+        resume = f"mpiexec -n {agent.ranks.size} {resume}"
+        say(f"{agent.ranks.size} ranks, each with {config.n_envs} of the environments, average their gradients.")
     try:
         agent.train()
-        if config.final_episodes and not agent.setup.single_env:
+        if config.final_episodes and not agent.setup.single_env and agent.ranks.leads:
             say(f"Final score at step {agent.step:,}: {describe(agent.evaluate(config.final_episodes))}")
         else:
             score = agent.monitor.statistics.return_mean
-            say(f"Finished at step {agent.step:,}: mean return {score:.4g} in the last training episodes")
+            scored = "" if math.isnan(score) else f": mean return {score:.4g} in the last training episodes"
+            say(f"Finished at step {agent.step:,}{scored}")
     except KeyboardInterrupt:
         agent.console.note(
             f"Stopped; the newest checkpoint is at step {agent.archive.saved_step:,}. Continue with:\n  {resume}"
@@ -85,7 +94,7 @@ def _train(agent: Agent) -> None:
         )
         raise
     say(f"Evaluate it:\n  {_command(agent, 'eval', str(agent.model_dir), '--episodes', '100')}")
-    say(f"Train it further:\n  {resume} --max-steps {2 * max(agent.step, 1)}")
+    say(f"Train it further:\n  {resume} --max-steps {2 * agent.step or config.schedule_steps}")
 
 
 def _command(agent: Agent, *words: str) -> str:

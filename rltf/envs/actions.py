@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rltf.envs.observations import MASK, Frames, batch_size
-from rltf.envs.spaces import choice_counts
+from rltf.envs.spaces import choice_counts, same_shape
 from rltf.errors import UsageError
 
 # Environments write "no bound" as the largest float about as often as they write infinity.
@@ -45,6 +45,13 @@ class ActionSpec(ABC):
     def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
         """A uniformly random action for each of these observations."""
 
+    def _rows(self, actions: Any, count: int) -> np.ndarray:
+        """A user's actions as [count, entries]."""
+        given = np.asarray(actions)
+        if given.dtype.kind not in "biuf" or not same_shape(given.shape, (count, *self.space.shape)):
+            raise UsageError(f"expected {count} actions of the shape {self.space.shape}, not {reprlib.repr(actions)}")
+        return given.reshape(count, -1)
+
 
 class ContinuousActions(ActionSpec):
     """A Box of any shape, as a flat vector in which -1 and 1 are the bounds.
@@ -69,12 +76,12 @@ class ContinuousActions(ActionSpec):
     @property
     def limits(self) -> np.ndarray:
         """The lowest and the highest action, [2, size], in the policy's units."""
-        return self.from_env(np.clip([self._low, self._high], -_UNBOUNDED, _UNBOUNDED), 2)
+        return self.from_env(np.clip([self.space.low, self.space.high], -_UNBOUNDED, _UNBOUNDED, dtype=np.float64), 2)
 
-    @property
-    def log_volume(self) -> float:
-        """Of the policy's unit cube in the environment's units, by which a density there is divided."""
-        return float(np.log(self._radius[self._radius > 0]).sum())
+    def density(self, log_densities: np.ndarray) -> np.ndarray:
+        """In the environment's units, from each entry's in the policy's. An entry whose bounds are equal has none."""
+        free = self._radius > 0
+        return np.exp((log_densities[:, free] - np.log(self._radius[free])).sum(axis=1))
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         scaled = np.minimum(np.maximum(actions * self._radius + self._centre, self._low), self._high)
@@ -84,11 +91,7 @@ class ContinuousActions(ActionSpec):
         return self.from_env(self.to_env(actions), len(actions)) if self._whole else actions
 
     def from_env(self, actions: Any, count: int) -> np.ndarray:
-        if np.size(actions) != count * self.size:
-            raise UsageError(
-                f"expected {count} actions of the shape {self.space.shape}, not the shape {np.shape(actions)}"
-            )
-        offset = np.reshape(actions, (count, self.size)) - self._centre
+        offset = self._rows(actions, count) - self._centre
         return (offset / np.where(self._radius > 0, self._radius, 1)).astype(np.float32)
 
     def holds(self, actions: np.ndarray) -> np.ndarray:
@@ -127,9 +130,9 @@ class Choices(ActionSpec):
         return (actions + self._start).astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def from_env(self, actions: Any, count: int) -> np.ndarray:
-        if np.size(actions) != count * len(self.counts) or not self.holds(np.reshape(actions, (count, -1))).all():
+        if not self.holds(rows := self._rows(actions, count)).all():
             raise UsageError(f"expected {count} actions of {self.space}, not {reprlib.repr(actions)}")
-        return (np.reshape(actions, (count, -1)) - self._start).astype(np.int64).reshape(count, *self.shape)
+        return (rows - self._start).astype(np.int64).reshape(count, *self.shape)
 
     def holds(self, actions: np.ndarray) -> np.ndarray:
         indices = actions - self._start

@@ -5,7 +5,7 @@ import copy
 import math
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from rltf.envs.names import explain_missing
 from rltf.envs.observations import Frames
 from rltf.envs.settings import EnvSettings
 from rltf.errors import RunError, UsageError
-from rltf.state import GENERATORS, State, by_class_name, get_state, is_stateful, same_state
+from rltf.state import GENERATORS, State, by_class_name, get_state, is_plain, is_stateful, same_state
 from rltf.streams import Streams
 
 SUCCESS, ROOMS = "is_success", "rooms"  # entries of info that are logged unasked
@@ -76,7 +76,8 @@ class Envs(ABC):
         self.owned = owned  # Environments that the user made are the user's to close.
         self.observations = settings.observation_spec(observation_space, action_space)
         self.frames = self.observations.zeros(count)
-        self.steps = 0
+        self.all, self.steps = range(count), 0
+        self.keeps_infos = False  # Without it, only those of an episode's last step are sure to be there.
         self.finished: list[Episode] = []  # The caller empties it.
         self._info_keys, self._first_test = settings.info_keys, count - settings.test_count
         self._assigned: set[str] = set()
@@ -84,27 +85,42 @@ class Envs(ABC):
         self._random: tuple[Any, ...]
         self._forget_episodes()
 
-    def observe(self) -> Frames:
-        """Start any episodes that are due. The frames are overwritten in place by later calls."""
-        if self._ended:
+    def observe(self, group: range | None = None) -> Frames:
+        """The frames of a group, or of all, after starting any episodes that are due. Later calls overwrite them."""
+        frames = self.frames_of(group)
+        if self._ended and (due := [index for index in self._ended if index in (group or self.all)]):
             try:
-                self._reset(self._ended)
-                self.observations.check(self.frames)
+                self._reset(due)
+                self.observations.check(frames)
             except RunError as error:
                 raise RunError(f"on a reset after step {self.steps}, {error}") from None
             except DependencyNotInstalled as error:  # Windows open on the first reset.
                 raise explain_missing(error, "the environment") from None
-            self._ended = []
-        return self.frames
+            self._ended = [index for index in self._ended if index not in due]
+        return frames
+
+    def frames_of(self, group: range | None) -> Frames:
+        if group is None or len(group) == self.count:
+            return self.frames
+        return {name: frame[group.start : group.stop] for name, frame in self.frames.items()}
 
     def step(self, actions: np.ndarray) -> list[Effect | None]:
         """Step every environment. None stands for a step that an environment spent on resetting: no transition."""
+        self.start(actions, self.all)
+        return self.complete(actions, self.all)
+
+    def start(self, actions: np.ndarray, group: range) -> None:
+        """Let a group begin its step, if it can do so by itself."""
+        return None
+
+    def complete(self, actions: np.ndarray, group: range) -> list[Effect | None]:
+        """Finish the step that `start` began with these actions."""
         try:
-            effects = self._step(actions)
-            self.observations.check(self.frames)
+            effects = self._step(actions, group)
+            self.observations.check(self.frames_of(group))
         except RunError as error:
             raise RunError(f"at step {self.steps + 1}, {error}") from None
-        for index, effect in enumerate(effects):
+        for index, effect in enumerate(effects, group.start):
             if effect is None:
                 continue
             if not math.isfinite(effect.reward):
@@ -118,7 +134,7 @@ class Envs(ABC):
 
     def finish(self, index: int, info: dict[str, Any]) -> None:
         """End an environment's episode."""
-        visited = {key: frozenset(info[key]) for key in (*self._info_keys, ROOMS) if isinstance(info.get(key), Set)}
+        visited = {key: _members(info[key]) for key in (*self._info_keys, ROOMS) if isinstance(info.get(key), Set)}
         info = info | {key: len(members) for key, members in visited.items()} if visited else info
         metrics = {key: _metric(key, info[key]) for key in (*self._info_keys, *visited) if info.get(key) is not None}
         if SUCCESS not in metrics and isinstance(info.get(SUCCESS), _NUMBERS) and np.size(info[SUCCESS]) == 1:
@@ -135,7 +151,7 @@ class Envs(ABC):
     def restart(self, streams: Streams) -> None:
         """Drop the running episodes, and seed the next ones."""
         self._forget_episodes()
-        self._seed(range(self.count), streams)
+        self._seed({index: streams.seed("env", index) for index in self.all})
         self._random = random.Random(streams.seed("random")).getstate()
 
     def state_dict(self) -> State:
@@ -157,7 +173,7 @@ class Envs(ABC):
             detours = self._recover(state["members"], replay)
         self._random = state["random"]
         lost = [index for index, detour in detours.items() if detour.restarts]
-        self._seed(lost, streams)
+        self._seed({index: streams.seed("env", index) for index in lost})
         for index in lost:
             self._drop_episode(index)
         for name, frame in self.frames.items():
@@ -179,7 +195,7 @@ class Envs(ABC):
 
     @contextlib.contextmanager
     def own_random(self) -> Iterator[None]:
-        """Serve Python's `random` module from a stream of these environments. It is too slow to swap for each one."""
+        """Serve Python's `random` module from a stream of these environments, wherever one has none of its own."""
         outer = random.getstate()
         random.setstate(self._random)
         try:
@@ -242,16 +258,16 @@ class Envs(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _seed(self, indices: Sequence[int], streams: Streams) -> None:
-        """Have the next reset of these environments take a seed."""
+    def _seed(self, seeds: dict[int, int]) -> None:
+        """Have the next reset of these environments take these seeds."""
 
     @abstractmethod
     def _reset(self, indices: list[int]) -> None:
         """Reset these environments, into `frames`."""
 
     @abstractmethod
-    def _step(self, actions: np.ndarray) -> list[Effect | None]:
-        """Step all environments, into `frames`."""
+    def _step(self, actions: np.ndarray, group: range) -> list[Effect | None]:
+        """Step these environments, into `frames`."""
 
     @abstractmethod
     def _snapshot(self) -> Any: ...
@@ -280,6 +296,15 @@ def as_reward(value: Any) -> float:
         return float(value.item() if isinstance(value, np.ndarray) else value)
     except (TypeError, ValueError):
         raise UsageError(f"a reward must be one number, but the environment gave {value!r}") from None
+
+
+def _members(found: Set[Any]) -> frozenset[Any]:
+    """In a form that a checkpoint can hold."""
+
+    def plain(member: Any) -> Any:
+        return member if is_plain(member) else repr(sorted(map(repr, member)) if isinstance(member, Set) else member)
+
+    return frozenset(map(plain, found))
 
 
 def _metric(key: str, value: Any) -> float:

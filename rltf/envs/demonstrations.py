@@ -10,14 +10,19 @@ import numpy as np
 
 from rltf.envs.actions import ActionSpec, Choices
 from rltf.envs.observations import MASK, Frames, Leaf, ObservationSpec
+from rltf.envs.spaces import same_shape
 from rltf.errors import RunError, UsageError, did_you_mean
 
 ACTIONS, STARTS, REWARDS = "actions", "episode_starts", "rewards"
 
 
-def key_of(leaf: Leaf) -> str:
-    """obs, or for a part of a Dict or Tuple, obs/KEY."""
-    return "/".join(["obs", *map(str, leaf.path)])
+def file_keys(observations: ObservationSpec) -> dict[str, Leaf]:
+    """obs, or for each part of a Dict or Tuple, obs/KEY."""
+    keys: dict[str, Leaf] = {}
+    for leaf in observations.leaves:
+        if keys.setdefault(key := "/".join(["obs", *map(str, leaf.path)]), leaf) is not leaf:
+            raise UsageError(f"{keys[key].name} and {leaf.name} would both be {key} in a file; rename one")
+    return keys
 
 
 class Demonstrations(NamedTuple):
@@ -37,71 +42,67 @@ def read_demonstrations(
     path: str | Path, observations: ObservationSpec, actions: ActionSpec, needs_starts: bool
 ) -> Demonstrations:
     """Raises a UsageError that names the file and the key for whatever does not fit these spaces."""
-    arrays = _read_arrays(Path(path).expanduser())
+    if not isinstance(path, str | Path):
+        raise UsageError(f"demonstrations are the path of an .npz file, not a {type(path).__name__}")
+    keys = file_keys(observations)
+    needed = [*keys, ACTIONS, *[STARTS] * needs_starts, *[MASK] * bool(observations.masked_actions)]
     try:
-        return _check(arrays, observations, actions, needs_starts)
-    except (UsageError, RunError) as error:
-        raise UsageError(f"{path}: {error}") from None
-
-
-def _read_arrays(path: Path) -> dict[str, np.ndarray]:
-    arrays = {}
-    try:
-        with zipfile.ZipFile(path) as archive:
-            for member in archive.namelist():
-                with archive.open(member) as file:
-                    arrays[member.removesuffix(".npy")] = np.lib.format.read_array(file, allow_pickle=False)
+        with zipfile.ZipFile(Path(path).expanduser()) as archive:
+            members = {name.removesuffix(".npy"): name for name in archive.namelist()}
+            _check_keys(list(members), needed)
+            arrays = {key: _read(archive, key, members[key]) for key in (*needed, STARTS) if key in members}
+        return _check(arrays, keys, observations, actions)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror or error}") from None
     except zipfile.BadZipFile as error:
         raise UsageError(f"{path} is not a whole .npz file, as numpy.savez writes: {error}") from None
+    except (UsageError, RunError) as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _check_keys(found: list[str], needed: list[str]) -> None:
+    for key in needed:
+        if key not in found:
+            raise UsageError(f"it has no {key!r}; its keys are {found}.{did_you_mean(key, found)}")
+    for key in found:
+        if key.startswith("obs/") and key not in needed:
+            raise UsageError(f"{key} is no part of the observation")
+
+
+def _read(archive: zipfile.ZipFile, key: str, member: str) -> np.ndarray:
+    try:
+        with archive.open(member) as file:
+            array = np.lib.format.read_array(file, allow_pickle=False)
     except (ValueError, EOFError, zlib.error) as error:
-        raise UsageError(f"{path}: {member.removesuffix('.npy')} is not a plain array of numbers: {error}") from None
-    return arrays
+        raise UsageError(f"{key} is not a plain array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf" or not array.ndim or not len(array):
+        raise UsageError(f"{key} must be numbers with a row for each step, not {array.dtype} {array.shape}")
+    return array
 
 
 def _check(
-    arrays: dict[str, np.ndarray], observations: ObservationSpec, actions: ActionSpec, needs_starts: bool
+    arrays: dict[str, np.ndarray], keys: dict[str, Leaf], observations: ObservationSpec, actions: ActionSpec
 ) -> Demonstrations:
-    keys = {key_of(leaf): leaf for leaf in observations.leaves}
-    wanted = [
-        *keys,
-        ACTIONS,
-        *[STARTS] * (needs_starts or STARTS in arrays),
-        *[MASK] * bool(observations.masked_actions),
-    ]
-    for key in wanted:
-        if key not in arrays:
-            raise UsageError(f"it has no {key!r}, only {', '.join(map(repr, arrays))}.{did_you_mean(key, arrays)}")
-        if arrays[key].dtype.kind not in "biuf" or not arrays[key].ndim or not len(arrays[key]):
-            raise UsageError(
-                f"{key} must be numbers with a row for each step, not {arrays[key].dtype} {arrays[key].shape}"
-            )
-    for key in arrays.keys() - keys:
-        if key.startswith("obs/"):
-            raise UsageError(f"{key} is no part of the observation space {observations.space}")
     count = len(arrays[ACTIONS])
-    for key in wanted:
+    for key in arrays:
         if len(arrays[key]) != count:
             raise UsageError(f"{key} has {len(arrays[key]):,} rows, but {ACTIONS} has {count:,}")
     frames = {leaf.name: _frames(key, leaf, arrays[key]) for key, leaf in keys.items()}
     chosen = actions.from_env(_actions(arrays[ACTIONS], actions), count)
     if observations.masked_actions:
-        frames[MASK] = observations.masks(arrays[MASK], (count,))
+        frames[MASK] = observations.masks(_flags(MASK, arrays[MASK], (observations.masked_actions,)), (count,))
         assert isinstance(actions, Choices)
         places = actions.places(chosen)
         for row in np.flatnonzero(~np.take_along_axis(frames[MASK], places, axis=1).all(axis=1)):
             raise UsageError(f"{ACTIONS} holds {arrays[ACTIONS][row]} in row {row}, which its {MASK} forbids")
-    starts = arrays.get(STARTS, np.zeros(count))
-    if starts.size != count or not np.isin(starts, (0, 1)).all():
-        raise UsageError(f"{STARTS} must be one true or false for each step")
-    return Demonstrations(frames, chosen, starts.ravel().astype(bool) | (np.arange(count) == 0))
+    starts = _flags(STARTS, arrays.get(STARTS, np.zeros(count)), ())
+    return Demonstrations(frames, chosen, starts | (np.arange(count) == 0))
 
 
 def _frames(key: str, leaf: Leaf, values: np.ndarray) -> np.ndarray:
     """Pictures may be as the environment gives them, or as image_size and grayscale have left them."""
-    raw = _fits(values, leaf.raw_shape)
-    if not raw and not _fits(values, leaf.shape):
+    raw = same_shape(values.shape[1:], leaf.raw_shape)
+    if not raw and not same_shape(values.shape[1:], leaf.shape):
         raise UsageError(f"{key} has the shape {values.shape}; expected {(len(values), *leaf.raw_shape)}")
     values = dataclasses.replace(leaf, name=key, path=()).pick(
         values.reshape(-1, *leaf.raw_shape if raw else leaf.shape)
@@ -111,13 +112,14 @@ def _frames(key: str, leaf: Leaf, values: np.ndarray) -> np.ndarray:
 
 
 def _actions(values: np.ndarray, actions: ActionSpec) -> np.ndarray:
-    if not _fits(values, actions.space.shape):
+    if not same_shape(values.shape[1:], actions.space.shape):
         raise UsageError(f"{ACTIONS} has the shape {values.shape}; expected {(len(values), *actions.space.shape)}")
     for row in np.flatnonzero(~actions.holds(values.reshape(len(values), -1))):
         raise UsageError(f"{ACTIONS} holds {values[row]} in row {row}, outside the action space {actions.space}")
     return values
 
 
-def _fits(values: np.ndarray, shape: tuple[int, ...]) -> bool:
-    """Whether each row has this shape, axes of length 1 aside."""
-    return [size for size in values.shape[1:] if size != 1] == [size for size in shape if size != 1]
+def _flags(key: str, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if not same_shape(values.shape[1:], shape) or not np.isin(values, (0, 1)).all():
+        raise UsageError(f"{key} must be true or false, in the shape {(len(values), *shape)}")
+    return values.reshape(-1, *shape).astype(bool)

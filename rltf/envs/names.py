@@ -1,5 +1,6 @@
 """From the names that users type (ids, module:function, module:Class=JSON) to the things that they name."""
 
+import dataclasses
 import functools
 import importlib
 import re
@@ -11,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import get_env_id, parse_env_id
+from gymnasium.envs.registration import get_env_id, load_env_creator, parse_env_id
 
 from rltf.envs.atari import register_games
 from rltf.errors import UsageError, did_you_mean
@@ -109,6 +110,17 @@ def find_env(name: str) -> str | Callable[..., Any]:
     name = resolve_env(name)
     env_id = name.rpartition(":")[2]
     return env_id if env_id in gymnasium.registry else import_object(name)
+
+
+def portable_spec(maker: Any) -> Any:
+    """What another process needs to make a registered id, which the user's script itself may have registered."""
+    if not isinstance(maker, str):
+        return None
+    spec = gymnasium.spec(maker)
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        creator: Any = load_env_creator(spec.entry_point)
+        return dataclasses.replace(spec, entry_point=creator)
+    return spec
 
 
 def make_registered(env_id: str, keywords: dict[str, Any]) -> Any:

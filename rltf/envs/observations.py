@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rltf.envs.pictures import Axes, Retouch, picture_axes
-from rltf.envs.spaces import leaf_spaces
+from rltf.envs.spaces import leaf_spaces, same_shape
 from rltf.errors import RunError, UsageError
 
 Frames = dict[str, np.ndarray]
@@ -119,7 +119,7 @@ class ObservationSpec:
         for leaf in self.leaves:
             value = leaf.pick(observation)
             if value.shape != leaf.raw_shape:
-                if value.squeeze().shape != tuple(size for size in leaf.raw_shape if size != 1):
+                if not same_shape(value.shape, leaf.raw_shape):
                     raise UsageError(f"{leaf.name} has the shape {value.shape}, but its space has {leaf.raw_shape}")
                 value = value.reshape(leaf.raw_shape)
             frames[leaf.name][row] = leaf.retouch(value) if leaf.retouch else value

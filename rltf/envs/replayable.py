@@ -21,7 +21,8 @@ from numpy.random.mtrand import get_bit_generator, set_bit_generator
 from rltf.envs.attributes import Attributes
 from rltf.envs.base import Detour, Effect, as_reward, layers_of
 from rltf.envs.box2d import renew_world
-from rltf.envs.observations import Frames, ObservationSpec, batch_size
+from rltf.envs.observations import Frames, ObservationSpec
+from rltf.envs.python_stream import PythonStream
 from rltf.envs.spaces import leaf_spaces
 from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, set_state
 
@@ -44,7 +45,7 @@ def global_stream(bits: np.random.MT19937) -> Iterator[None]:
 
 
 class ReplayableEnv:
-    """Writes its observations into one row of `frames`. It has a private stream behind `np.random`."""
+    """Writes its observations into one row of `frames`. It has private streams behind `np.random` and `random`."""
 
     def __init__(self, env: gymnasium.Env, observations: ObservationSpec, frames: Frames, row: int) -> None:
         self.seed: int | None = None  # for the next reset alone
@@ -57,6 +58,7 @@ class ReplayableEnv:
         self._scalar_action = isinstance(env.action_space, gymnasium.spaces.Discrete)
         self._global = np.random.Generator(np.random.MT19937(0))
         self._bits: Any = self._global.bit_generator
+        self._python = PythonStream()
         self._start: State | None = None
         self._checksums: array[int]
         self._changes: dict[int, list[Any]]  # by the step after which callbacks made them
@@ -69,15 +71,16 @@ class ReplayableEnv:
 
     def reset(self) -> None:
         seed, self.seed = self.seed, None
-        self._start = {"seed": seed, "random": random.getstate(), **self._capture()}
+        self._start = {"seed": seed, **self._capture()}
         self._clear_journal()
         if seed is not None:
             self._bits.state = np.random.MT19937(seed).state
+            self._python.seed(seed)
             for space in self._spaces:
                 space.seed(int(self._global.integers(2**31)))
         renew_world(self._layers[-1])
         with global_stream(self._bits):
-            observation, info = self._env.reset(seed=seed)
+            observation, info = self._python.serve(self._env.reset, seed=seed)
         self._observations.write(observation, info or {}, self._frames, self._row)
         self._checksums.append(self._checksum(b""))
 
@@ -87,12 +90,12 @@ class ReplayableEnv:
             self._actions += action.tobytes()
         outer = get_bit_generator()  # `global_stream`, without the cost of a generator on every step
         set_bit_generator(self._bits)
+        given = action[()] if self._scalar_action else action
         try:
-            observation, reward, terminated, truncated, info = self._env.step(
-                action[()] if self._scalar_action else action
-            )
+            outcome = self._python.serve(self._env.step, given) if self._python.watching else self._env.step(given)
         finally:
             set_bit_generator(outer)
+        observation, reward, terminated, truncated, info = outcome
         effect = Effect(as_reward(reward), bool(terminated), bool(truncated), info or {})
         self._observations.write(observation, effect.info, self._frames, self._row, effect.terminated)
         self._length += 1
@@ -146,10 +149,9 @@ class ReplayableEnv:
             self.seed = 0
             self.reset()  # Generators are often made by the first reset.
         self._apply(snapshot["start"])
-        random.setstate(snapshot["start"]["random"])
         self.seed = snapshot["start"]["seed"]
         self.reset()
-        after_reset = random.getstate()
+        shared = random.getstate()
         actions = snapshot["actions"].reshape(-1, *self._env.action_space.shape or ()).copy()
         for step, expected in enumerate(snapshot["checksums"]):
             if self._checksums[-1] != expected:
@@ -159,8 +161,8 @@ class ReplayableEnv:
             if step < len(actions):
                 self.step(actions[step, ...])
         self._changes = dict(snapshot["changes"])
-        if batch_size(self._frames) > 1 and random.getstate() != after_reset:
-            return "its steps draw from Python's random module, which it shares with the other environments"
+        if random.getstate() != shared:
+            return "it began to draw from Python's random module too late to get a stream of its own"
         return None
 
     def _self_contained(self) -> bool:
@@ -198,10 +200,12 @@ class ReplayableEnv:
         return {
             "generators": {name: get_state(rng) for name, rng in self._generators().items()},
             "states": self._states(),
+            **self._python.state_dict(),
         }
 
     def _apply(self, captured: State) -> None:
         self._load_states(captured["states"])
+        self._python.load_state_dict({name: captured[name] for name in self._python.saved if name in captured})
         for name, rng in self._generators().items():
             if name in captured["generators"]:
                 set_state(rng, captured["generators"][name])

@@ -7,18 +7,31 @@ import gymnasium
 import numpy as np
 
 from rltf.envs.base import Detour, Effect, Envs
+from rltf.envs.observations import Frames
 from rltf.envs.replayable import ReplayableEnv
 from rltf.envs.settings import EnvSettings
 from rltf.errors import UsageError
 from rltf.streams import Streams
 
 
+def require_same_spaces(spaces: list[tuple[gymnasium.Space, gymnasium.Space]]) -> None:
+    if any(pair != spaces[0] for pair in spaces):
+        raise UsageError("the environments do not all have the same observation and action spaces")
+
+
 class SerialEnvs(Envs):
-    def __init__(self, envs: Sequence[gymnasium.Env], streams: Streams, settings: EnvSettings, owned: bool) -> None:
+    def __init__(
+        self,
+        envs: Sequence[gymnasium.Env],
+        streams: Streams,
+        settings: EnvSettings,
+        owned: bool,
+        frames: Frames | None = None,
+    ) -> None:
+        """`frames` are arrays to write the observations into, if not its own."""
+        require_same_spaces([(env.observation_space, env.action_space) for env in envs])
         super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, settings, owned)
-        for env in envs:
-            if (env.observation_space, env.action_space) != (self.observation_space, self.action_space):
-                raise UsageError("the environments do not all have the same observation and action spaces")
+        self.frames = frames or self.frames
         self.envs = list(envs)
         self._members = [ReplayableEnv(env, self.observations, self.frames, row) for row, env in enumerate(envs)]
         self.time_limit = self._members[0].time_limit
@@ -43,16 +56,17 @@ class SerialEnvs(Envs):
         for env in self.envs if self.owned else ():
             env.close()
 
-    def _seed(self, indices: Sequence[int], streams: Streams) -> None:
-        for index in indices:
-            self._members[index].seed = streams.seed("env", index)
+    def _seed(self, seeds: dict[int, int]) -> None:
+        for index, seed in seeds.items():
+            self._members[index].seed = seed
 
     def _reset(self, indices: list[int]) -> None:
         for index in indices:
             self._members[index].reset()
 
-    def _step(self, actions: np.ndarray) -> list[Effect | None]:
-        return [member.step(actions[row, ...]) for row, member in enumerate(self._members)]
+    def _step(self, actions: np.ndarray, group: range) -> list[Effect | None]:
+        members = self._members[group.start : group.stop]
+        return [member.step(actions[row, ...]) for row, member in enumerate(members)]
 
     def _snapshot(self) -> Any:
         return [member.snapshot() for member in self._members]

@@ -20,6 +20,10 @@ class EnvSettings(Settings):
     wrapper: Names = setting((), "wrappers, innermost first, each module:Class or module:Class=JSON")
     max_episode_steps: Count = setting(0, "time limit of an episode; 0 keeps the environment's own", ge=0)
     n_envs: Count = setting(1, "environments stepped side by side", ge=1, le=65_536, fixed="run")
+    env_workers: Count = setting(0, "processes that share those environments; 0 steps them in this one", ge=0, le=1024)
+    env_groups: Count = setting(
+        1, "groups of them that take turns, so that one runs while the policy serves another", ge=1
+    )
     eval_env: str = setting("", "another environment to evaluate on")
     eval_env_kwargs: Keywords = setting(
         {}, "keyword arguments for evaluation, laid over env_kwargs unless eval_env is given"

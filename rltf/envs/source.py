@@ -1,5 +1,6 @@
 """Makes the training and the evaluation environments from whatever the user gave."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,11 +12,12 @@ from gymnasium.wrappers import TimeLimit
 from rltf.envs.atari import is_atari, make_atari
 from rltf.envs.base import Envs, layers_of
 from rltf.envs.legacy import as_gymnasium
-from rltf.envs.names import find_env, find_wrapper, make_registered
+from rltf.envs.names import find_env, find_wrapper, import_module, make_registered, portable_spec
 from rltf.envs.replayable import global_stream
 from rltf.envs.serial import SerialEnvs
 from rltf.envs.settings import EnvSettings
 from rltf.envs.vector import VectorEnvs
+from rltf.envs.workers import WorkerEnvs
 from rltf.errors import UsageError
 from rltf.settings import label
 from rltf.streams import Streams, seeded_random
@@ -41,7 +43,21 @@ class EnvSource:
         env, keywords = self._given["env"], self._given["env_kwargs"]
         if env == "":
             raise UsageError(f"name an environment with {label('env')}, such as Pendulum-v1")
-        return self._make(env, keywords, self._settings.n_envs, streams, self._settings.render in ("train", "both"))
+        settings, render = self._settings, self._settings.render in ("train", "both")
+        envs = (
+            self._in_workers(streams, render)
+            if settings.env_workers
+            else self._make(env, keywords, settings.n_envs, streams, render)
+        )
+        if settings.env_groups > (most := 1 if isinstance(envs, VectorEnvs) else envs.count):
+            envs.close()
+            why = (
+                "this vector environment steps as a whole"
+                if isinstance(envs, VectorEnvs)
+                else f"{label('n_envs')} is {most}"
+            )
+            raise UsageError(f"{label('env_groups')} cannot be {settings.env_groups}: {why}")
+        return envs
 
     def evaluation(self, streams: Streams) -> Envs:
         env, keywords = self._given["eval_env"], self._given["eval_env_kwargs"]
@@ -50,10 +66,7 @@ class EnvSource:
         return self._make(env, keywords, 1, streams, self._settings.render in ("eval", "both"))
 
     def _make(self, env: Any, keywords: dict[str, Any], count: int, streams: Streams, render: bool) -> Envs:
-        wrappers = [
-            find_wrapper(wrapper) if isinstance(wrapper, str) else wrapper for wrapper in self._given["wrapper"]
-        ] + self._settings.own_wrappers(self._objects)
-        maker = find_env(env) if isinstance(env, str) else env
+        wrappers, maker = self._wrappers(), find_env(env) if isinstance(env, str) else env
         if is_instance(maker) and (keywords or render):
             raise UsageError("env_kwargs and render cannot apply to an environment that is already made")
         shown = keywords | {"render_mode": "human"} if render else keywords
@@ -73,9 +86,53 @@ class EnvSource:
                 raise UsageError(
                     f"{label('n_envs')} is {count}, which needs an id or a function that makes new environments"
                 )
-        limited = isinstance(maker, str) and not self._preprocesses(maker)  # Then gymnasium.make has set the limit.
-        members = [self._wrap(as_gymnasium(member), wrappers, limited=limited) for member in members]
+        members = [self._wrap(member, maker, wrappers) for member in members]
         return SerialEnvs(members, streams, self._settings, owned=not is_instance(maker))
+
+    def _in_workers(self, streams: Streams, render: bool) -> Envs:
+        settings, env = self._settings, self._given["env"]
+        if is_instance(env):
+            raise UsageError(f"{label('env_workers')} needs an id or a function that makes new environments")
+        if settings.env_workers > settings.n_envs:
+            raise UsageError(
+                f"{label('env_workers')} is {settings.env_workers}, but {label('n_envs')} is only {settings.n_envs}"
+            )
+        maker, wrappers = find_env(env) if isinstance(env, str) else env, self._wrappers()
+        make = functools.partial(
+            EnvSource(settings, {})._share,
+            maker,
+            portable_spec(maker),
+            self._given["env_kwargs"],
+            wrappers,
+            streams,
+            render,
+        )
+        return WorkerEnvs(make, streams, settings)
+
+    def _share(
+        self,
+        maker: Any,
+        spec: Any,
+        keywords: dict[str, Any],
+        wrappers: list[Any],
+        streams: Streams,
+        render: bool,
+        share: range,
+    ) -> list[gymnasium.Env]:
+        """In a worker: the environments with these indices."""
+        for module in self._settings.imports:
+            import_module(module)
+        if spec:
+            gymnasium.registry[spec.id] = spec
+        shown = keywords | {"render_mode": "human"} if render else keywords
+        members = [self._build(maker, keywords if index else shown, streams, index) for index in share]
+        if isinstance(members[0], VectorEnv) or len(set(map(id, members))) < len(share):
+            raise UsageError(f"{label('env_workers')} needs an id or a function that makes new single environments")
+        return [self._wrap(member, maker, wrappers) for member in members]
+
+    def _wrappers(self) -> list[Callable[..., Any]]:
+        given = [find_wrapper(wrapper) if isinstance(wrapper, str) else wrapper for wrapper in self._given["wrapper"]]
+        return given + self._settings.own_wrappers(self._objects)
 
     def _build(self, maker: Any, keywords: dict[str, Any], streams: Streams, index: int) -> Any:
         if is_instance(maker):
@@ -94,7 +151,9 @@ class EnvSource:
     def _preprocesses(self, maker: Any) -> bool:
         return isinstance(maker, str) and self._settings.atari_preprocessing and is_atari(maker)
 
-    def _wrap(self, env: gymnasium.Env, wrappers: list[Callable[..., Any]], limited: bool) -> gymnasium.Env:
+    def _wrap(self, made: Any, maker: Any, wrappers: list[Callable[..., Any]]) -> gymnasium.Env:
+        env = as_gymnasium(made)
+        limited = isinstance(maker, str) and not self._preprocesses(maker)  # Then gymnasium.make has set the limit.
         if self._settings.max_episode_steps and not limited:
             own_limits = [layer for layer in layers_of(env) if isinstance(layer, TimeLimit)]
             if own_limits:  # A limit outside could not lengthen it.

@@ -58,6 +58,11 @@ def choice_counts(space: spaces.Space) -> tuple[int, ...]:
     return (int(space.n),) if isinstance(space, spaces.Discrete) else ()
 
 
+def same_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
+    """Axes of length 1 aside."""
+    return [size for size in first if size != 1] == [size for size in second if size != 1]
+
+
 def leaf_spaces(space: spaces.Space, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], spaces.Space]]:
     """The spaces inside any Dicts and Tuples, each with the keys that lead to it, whatever order a Dict has."""
     if isinstance(space, spaces.Dict):

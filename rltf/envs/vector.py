@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,9 +38,9 @@ class VectorEnvs(Envs):
             with contextlib.suppress(OSError, EOFError):  # Its workers may have died of a Ctrl-C.
                 self.env.close()
 
-    def _seed(self, indices: Sequence[int], streams: Streams) -> None:
-        if indices:
-            self._seeds = [streams.seed("env", index) for index in range(self.count)]
+    def _seed(self, seeds: dict[int, int]) -> None:
+        if seeds:  # All of them: no vector environment is replayed in part.
+            self._seeds = list(seeds.values())
 
     def _reset(self, indices: list[int]) -> None:
         if self._seeds is not None:
@@ -59,7 +58,7 @@ class VectorEnvs(Envs):
         for index in indices:
             self.observations.write(*first[index], self.frames, index)
 
-    def _step(self, actions: np.ndarray) -> list[Effect | None]:
+    def _step(self, actions: np.ndarray, group: range) -> list[Effect | None]:
         batch, rewards, terminated, truncated, infos = self.env.step(actions)
         self._first = self._rows(batch, infos)
         effects: list[Effect | None] = []

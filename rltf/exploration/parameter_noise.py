@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from rltf.distributed import world
 from rltf.state import Stateful
 
 ADAPTATION = 1.01
@@ -37,7 +38,7 @@ class ParameterNoise(Stateful):
 
     def adapt(self, actions: np.ndarray, perturbed_actions: np.ndarray) -> float:
         """Move the spread towards the target distance (eq. 1), and return the distance (appendix C.2)."""
-        distance = float(np.sqrt(np.mean(np.square(actions - perturbed_actions))))
+        distance = float(np.sqrt(world().mean(np.mean(np.square(actions - perturbed_actions)))))
         self.spread *= ADAPTATION if distance <= self._target else 1 / ADAPTATION
         self.adaptations += 1
         return distance

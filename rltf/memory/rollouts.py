@@ -36,7 +36,7 @@ class RolloutStore(StepStore):
     Reading up to the newest step needs the frame after it, so that must have been stored.
     """
 
-    kept_ends = (TERMINATED, TRUNCATED)
+    kept_ends: tuple[int, ...] = (TERMINATED, TRUNCATED)
 
     @property
     def first_whole(self) -> int:
@@ -62,10 +62,10 @@ class RolloutStore(StepStore):
         """The stacks of one environment's newest steps."""
         return self._stacks(np.arange(max(self.head - count, self.first_whole), self.head) * self.n_envs + env)
 
-    def encode_recent_obs(self) -> Frames:
-        stacks = super().encode_recent_obs()
+    def encode_recent_obs(self, group: range | None = None) -> Frames:
+        stacks = super().encode_recent_obs(group)
         if STATE in self._notes and STATE not in stacks:
-            before = self._slice(self.head - 1)
+            before = self._open_cells(group, back=1)[1]
             stacks[STATE] = self._notes[STATE][before] * (self._end[before, None] == RUNNING)
         return stacks
 

@@ -37,18 +37,24 @@ class Segments(NamedTuple):
 class SegmentBuffer(RolloutStore):
     """Holds the newest `size` steps for sampling, and `spare_rows` that the env thread may write meanwhile."""
 
+    kept_ends = (TRUNCATED,)
+
     def __init__(
         self, size: int, frame: Frames, action: np.ndarray, *, length: int, gamma: float, spare_rows: int, **layout: Any
     ) -> None:
         self._rows, self._length, self._gamma = -(-size // len(action)), length, np.float32(gamma)
-        super().__init__(
-            max(self._rows, spare_rows + length) + spare_rows + layout["obs_hist_len"] + 2, frame, action, **layout
-        )
+        self._held = max(self._rows, spare_rows + length)
+        super().__init__(self._held + spare_rows + layout["obs_hist_len"] + 2, frame, action, **layout)
         self._published = range(0)
 
     def __len__(self) -> int:
         """The number of steps that are held for sampling."""
         return min(self.head - self.first, self._rows) * self.n_envs
+
+    @property
+    def oldest_safe(self) -> int:
+        """The oldest row that a round's writing leaves whole."""
+        return max(self.first_whole, self.head - self._held)
 
     def publish(self) -> None:
         """Fix the cells at which a sampled segment can start."""

@@ -56,7 +56,8 @@ class StepStore:
         self._last_frames = {name: np.zeros_like(part) for name, part in frame.items()}
         self._slots_in_use: deque[tuple[int, int]] = deque()  # (row, slot), oldest first
         self._lags = np.arange(obs_hist_len)[::-1]
-        self._head_has_frame = False
+        self._framed = 0  # the cells before this one have their frames
+        self._completed = 0  # environments whose step in the row being written is stored
         self._has_skipped = False
 
     @property
@@ -78,28 +79,31 @@ class StepStore:
         """The oldest row whose stack is held too."""
         return self.first + self.obs_hist_len - 1 if self.first else 0
 
-    def store_frame(self, frame: Frames) -> None:
-        """Store what the environments show before their next step."""
-        cells = self._slice(self.head)
+    def store_frame(self, frame: Frames, group: range | None = None) -> None:
+        """Store what the environments show before their next step.
+
+        The methods that take a `group` then deal with those environments alone. Groups take their steps in order,
+        and the first may begin a row before the last has completed the one before.
+        """
+        row, cells = self._open_cells(group)
         for name, column in self._frames.items():
             column[cells] = frame[name]
-        if self.obs_hist_len > 1 and self.head:
-            before = self._slice(self.head - 1)
+        if self.obs_hist_len > 1 and row:
+            before = self._open_cells(group, back=1)[1]
             self._age[cells] = np.minimum(self._age[before] + 1, self.obs_hist_len - 1) * (self._end[before] == RUNNING)
-        self._head_has_frame = True
+        self._framed = max(self._framed, row * self.n_envs + (group.stop if group else self.n_envs))
 
-    def encode_recent_obs(self) -> Frames:
+    def encode_recent_obs(self, group: range | None = None) -> Frames:
         """The stacks [environment, time, ...] that end with the frames just stored. They may be views of the store."""
+        row, cells = self._open_cells(group)
         if self.obs_hist_len == 1:
-            cells = self._slice(self.head)
             return {name: column[cells, None] for name, column in self._frames.items()}
-        return self._stacks(self.head * self.n_envs + np.arange(self.n_envs))
+        return self._stacks(row * self.n_envs + np.array(group or range(self.n_envs)))
 
-    def store_notes(self, notes: Rows) -> None:
+    def store_notes(self, notes: Rows, group: range | None = None) -> None:
         """Store what the policy made of those stacks."""
-        cells = self._slice(self.head)
         for name, column in self._notes.items():
-            column[cells] = notes[name]
+            column[self._open_cells(group)[1]] = notes[name]
 
     def store_effect(
         self,
@@ -109,36 +113,37 @@ class StepStore:
         truncated: Sequence[bool],
         next_frame: Frames | None = None,
         skipped: Sequence[int] = (),
+        group: range | None = None,
     ) -> None:
         """Complete the row with what the step did. `next_frame` is needed only if an episode was truncated.
 
         A step that is both terminated and truncated is terminal.
         """
-        cells = self._slice(self.head)
+        envs, cells = group or range(self.n_envs), self._open_cells(group)[1]
         self._action[cells], self._reward[cells], self._end[cells] = action, reward, RUNNING
         if any(terminated) or any(truncated):
-            for env in range(self.n_envs):
-                if terminated[env] or truncated[env]:
-                    end = self._end[cells.start + env] = TERMINATED if terminated[env] else TRUNCATED
+            for index, env in enumerate(envs):
+                if terminated[index] or truncated[index]:
+                    end = self._end[cells.start + index] = TERMINATED if terminated[index] else TRUNCATED
                     if end in self.kept_ends:
                         if next_frame is None:
                             raise ValueError("a truncated episode needs its last observation, as next_frame")
-                        self._keep_last(self.head, env, {name: part[env] for name, part in next_frame.items()})
-        for env in skipped:
-            self._end[cells.start + env], self._has_skipped = SKIPPED, True
-        self._head_has_frame = False
-        self.head += 1
+                        self._keep_last(self.head, env, {name: part[index] for name, part in next_frame.items()})
+        for index in skipped:
+            self._end[cells.start + index], self._has_skipped = SKIPPED, True
+        self._completed = envs.stop % self.n_envs
+        self.head += not self._completed
 
     def cut(self, envs: Sequence[int], frame: Frames) -> None:
         """Close running episodes as truncated after their last whole step. `frame` is what that step led to."""
         self._cuts += 1
-        if self._head_has_frame:
-            frame = self.frames_of(self.head, self.head + 1)
+        stored = self.frames_of(self.head, self.head + 1)
         for env in envs if self.head else ():
             if self._end[self._slice(self.head - 1)][env] == RUNNING:
-                self._keep_last(self.head - 1, env, {name: part[env] for name, part in frame.items()})
+                last = stored if self.head * self.n_envs + env < self._framed else frame
+                self._keep_last(self.head - 1, env, {name: part[env] for name, part in last.items()})
                 self._end[self._slice(self.head - 1).start + env] = TRUNCATED
-        self._head_has_frame = False
+        self._framed = self._completed = 0
 
     def frames_of(self, start: int, stop: int, envs: np.ndarray | None = None) -> Frames:
         """Copies of the frames in these rows, [cell, ...], of these environments or of all."""
@@ -230,6 +235,14 @@ class StepStore:
 
     def _column(self, example: np.ndarray) -> np.ndarray:
         return np.zeros((self.capacity * self.n_envs, *example.shape[1:]), example.dtype)
+
+    def _open_cells(self, group: range | None, back: int = 0) -> tuple[int, slice]:
+        """The row that a group is writing, or one `back` from it, and where the group's cells of it lie."""
+        if group is None:
+            return self.head - back, self._slice(self.head - back)
+        row = self.head + (group.stop <= self._completed) - back
+        start = row % self.capacity * self.n_envs
+        return row, slice(start + group.start, start + group.stop)
 
     def _slice(self, row: int) -> slice:
         start = row % self.capacity * self.n_envs

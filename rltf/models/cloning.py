@@ -82,8 +82,7 @@ class Cloning:
         epochs, best, least = settings.pretrain_epochs or usual, None, math.inf
         self._measure()
         for epoch in range(epochs):
-            self._lr.assign(settings.pretrain_lr * (1 - epoch / epochs))
-            self._train(np.flatnonzero(~held), rng)
+            self._train(np.flatnonzero(~held), rng, epoch, epochs)
             losses = self._measure()
             if not np.isfinite(losses).all():
                 raise RunError(f"behaviour cloning gave a NaN or infinite loss in epoch {epoch + 1}")
@@ -95,7 +94,7 @@ class Cloning:
         weights.reset_to(best[1])
         return best[0]
 
-    def _train(self, steps: np.ndarray, rng: np.random.Generator) -> None:
+    def _train(self, steps: np.ndarray, rng: np.random.Generator, epoch: int, epochs: int) -> None:
         settings, data = self._settings, self._data
         end = np.where(np.append(data.starts[steps[1:]], True), TERMINATED, RUNNING)[:, None]
         length = min(SEQUENCE_LENGTH, settings.pretrain_batch_size) if settings.state_size else None
@@ -103,6 +102,7 @@ class Cloning:
         total = len(order.picks)
         per_call = math.ceil(total / math.ceil(order.picks.size / max(self._call_steps, order.picks.shape[1])))
         for first in range(0, total, per_call):
+            self._lr.assign(settings.pretrain_lr * (1 - (epoch + first / total) / epochs))
             updates = np.arange(first, first + per_call) % total
             picks, continues = steps[order.picks[updates]], order.continues[updates] if length else None
             batches = Examples(self._stacks(picks), data.actions[picks], order.weight[updates], continues)

@@ -75,10 +75,13 @@ class Gaussian:
         return self.mean + self._ops.exp(self.log_std) * noise
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(self.log_densities((action - self.mean) * tf.exp(-self.log_std)), axis=-1)
+        return tf.reduce_sum(self.log_densities(action), axis=-1)
 
-    def log_densities(self, noise: tf.Tensor) -> tf.Tensor:
-        """Of `sample(noise)`, in each dimension."""
+    def log_densities(self, action: tf.Tensor) -> tf.Tensor:
+        """In each dimension."""
+        return self.log_densities_of_noise((action - self.mean) * tf.exp(-self.log_std))
+
+    def log_densities_of_noise(self, noise: tf.Tensor) -> tf.Tensor:
         return -0.5 * tf.square(noise) - self.log_std - 0.5 * math.log(2 * math.pi)
 
     def entropy(self) -> tf.Tensor:
@@ -99,14 +102,18 @@ class SquashedGaussian:
         """The action that standard normal `noise` stands for."""
         return self._ops.tanh(self._gaussian.sample(noise))
 
-    def log_prob(self, action: tf.Tensor) -> tf.Tensor:
-        """There is none at the bounds or past them."""
+    def log_densities(self, action: tf.Tensor) -> tf.Tensor:
+        """In each dimension. There is no density at the bounds or past them."""
         inside = tf.abs(action) < 1
-        noise = (tf.atanh(tf.where(inside, action, 0)) - self._gaussian.mean) * tf.exp(-self._gaussian.log_std)
-        return tf.where(tf.reduce_all(inside, axis=-1), self.log_prob_of_noise(noise), -math.inf)
+        u = tf.atanh(tf.where(inside, action, 0))
+        return tf.where(inside, self._gaussian.log_densities(u) - _log_slope(u), -math.inf)
 
     def log_prob_of_noise(self, noise: tf.Tensor) -> tf.Tensor:
         """The log-density of `sample(noise)`, [batch] (Haarnoja et al. 2018, appendix C)."""
-        u = self._gaussian.sample(noise)
-        log_slope = 2 * (math.log(2) - u - tf.nn.softplus(-2 * u))  # log(1 - tanh(u)^2), finite for any u
-        return tf.reduce_sum(self._gaussian.log_densities(noise) - log_slope, axis=-1)
+        gaussian = self._gaussian
+        return tf.reduce_sum(gaussian.log_densities_of_noise(noise) - _log_slope(gaussian.sample(noise)), axis=-1)
+
+
+def _log_slope(u: tf.Tensor) -> tf.Tensor:
+    """log(1 - tanh(u)^2), finite for any u."""
+    return 2 * (math.log(2) - u - tf.nn.softplus(-2 * u))

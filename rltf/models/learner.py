@@ -24,7 +24,6 @@ _MADE = "updates made"
 class Learned(NamedTuple):
     updates: int
     metrics: dict[str, tuple[float, float]]  # for each name, its sum and the number of updates that reported it
-    acting: np.ndarray  # the acting network's new parameters
     errors: np.ndarray | None  # [updates, batch], if the batches have importance weights
 
 
@@ -37,6 +36,7 @@ class Learner:
         self._model, self._encoder, self._step, self._target_period = model, encoder, step, target_period
         self._compiled: dict[Any, Callable[..., Any]] = {}
         self._nesting: Any = None
+        self.acting = np.zeros(0)  # the acting network's parameters after the last call
         self._names: list[str] = []
 
     def load(self, batches: Any) -> list[tf.Tensor]:
@@ -62,7 +62,8 @@ class Learner:
         totals, acting, *errors = self._compiled[shapes](dials, *batches)
         metrics = dict(zip(self._names, totals.numpy().tolist(), strict=True))
         made = round(metrics.pop(_MADE)[1])
-        return Learned(made, metrics, acting.numpy(), errors[0].numpy()[:made] if errors else None)
+        self.acting = acting.numpy()
+        return Learned(made, metrics, errors[0].numpy()[:made] if errors else None)
 
     def _compile(self, tensors: list[tf.Tensor]) -> Callable[..., Any]:
         model, engine = self._model, self._model.plan.engine

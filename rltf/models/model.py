@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from rltf.backend import Plan, tf
+from rltf.backend import Plan, mean_over_ranks, tf
 from rltf.envs.actions import ActionSpec
 from rltf.envs.observations import ObservationSpec
 from rltf.errors import UsageError
@@ -88,8 +88,8 @@ class Model(ABC):
         """The policy's expected return, [batch], in the environment's reward units."""
         return self.q_value(obs, self.best_action(self.ops, self.acting(obs), obs))
 
-    def log_density(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
-        """Of continuous actions under the stochastic policy, [batch], in the policy's units."""
+    def log_densities(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
+        """Of each entry of continuous actions under the stochastic policy, in the policy's units."""
         raise UsageError("this agent's policy is deterministic, so its actions have no probability")
 
     def cloning_loss(self, obs: Inputs, action: tf.Tensor, continues: Any = None) -> tuple[tf.Tensor, Any]:
@@ -141,24 +141,24 @@ class Model(ABC):
         value = tf.reduce_max(values) if is_peak(name) else tf.reduce_mean(values)
         self.reported[name] = tf.stack([tf.cast(value, tf.float32), 1.0])
 
-    def stop_if(self, condition: tf.Tensor) -> None:
-        """From inside an update, make it the last one on these batches if `condition` holds."""
-        self.stopping = condition
+    def stop_above(self, value: tf.Tensor, limit: float) -> None:
+        """From inside an update, make it the last one on these batches if `value`, a mean over one, is too large."""
+        self.stopping = mean_over_ranks([value])[0] > limit
 
-    def every(self, period: int, work: Callable[[], None]) -> None:
-        """From inside an update, do `work` only in each `period`-th one."""
+    def every(self, period: int, work: Callable[[], None], otherwise: Callable[[], None] = lambda: None) -> None:
+        """From inside an update, do `work` in each `period`-th one. `otherwise` may report nothing that it does not."""
         if period == 1:
             return work()
-        outer, self.reported = self.reported, {}
+        outer, errors, names = self.reported, self.errors, list[str]()
 
-        def do() -> Metrics:
-            work()
-            return self.reported
+        def branch(do: Callable[[], None]) -> tuple[Metrics, list[tf.Tensor]]:
+            self.reported, self.errors = {}, None
+            do()
+            names.extend(self.reported)
+            return dict.fromkeys(names, tf.zeros(2)) | self.reported, [] if self.errors is None else [self.errors]
 
-        def skip() -> Metrics:
-            return {name: tf.zeros(2) for name in self.reported}
-
-        self.reported = outer | tf.cond((self.updates + 1) % period == 0, do, skip)
+        reported, own = tf.cond((self.updates + 1) % period == 0, lambda: branch(work), lambda: branch(otherwise))
+        self.reported, self.errors = outer | reported, own[0] if own else errors
 
     def state_dict(self) -> State:
         return {

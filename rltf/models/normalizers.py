@@ -6,11 +6,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rltf.backend import tf
+from rltf.backend import mean_over_ranks, tf
+from rltf.distributed import world
 from rltf.memory.store import RUNNING, SKIPPED
 from rltf.models.returns import accumulate
 from rltf.networks import Weights
 from rltf.state import State, Stateful
+
+
+def pooled_moments(values: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
+    """The count, mean and summed squared deviation of [count, size] values, over all training ranks."""
+    sums = world().sum(np.append(values.sum(axis=0, dtype=np.float64), len(values)))
+    mean = sums[:-1] / max(sums[-1], 1)
+    centred = values - mean
+    return int(sums[-1]), mean, world().sum((centred * centred).sum(axis=0))
 
 
 class RunningMoments(Stateful):
@@ -27,13 +36,12 @@ class RunningMoments(Stateful):
         return np.maximum(np.sqrt(self.variance), 1e-7 * np.abs(self.mean) + 1e-12)
 
     def update(self, values: np.ndarray) -> None:
-        """`values` is [count, size]."""
-        count, total = len(values), self.count + len(values)
-        mean = values.sum(axis=0, dtype=np.float64) / count
-        centred, shift = values - mean, mean - self.mean
-        squares = (
-            self.variance * self.count + (centred * centred).sum(axis=0) + shift * shift * (self.count * count / total)
-        )
+        """`values` is [count, size]. Those of all training ranks are taken in together."""
+        count, mean, scatter = pooled_moments(values)
+        if not count:
+            return
+        total, shift = self.count + count, mean - self.mean
+        squares = self.variance * self.count + scatter + shift * shift * (self.count * count / total)
         self.count, self.mean, self.variance = total, self.mean + shift * (count / total), squares / total
 
 
@@ -94,8 +102,9 @@ class ReturnNormalizer(ReturnScale):
         mean, std, weight = tf.unstack(self.moments)
         weight += self.STEP * (1 - weight)
         step = self.STEP / weight  # 1 at first, so that the initial values leave no trace
-        new_mean = mean + step * (tf.reduce_mean(targets) - mean)
-        variance = (1 - step) * (std**2 + (mean - new_mean) ** 2) + step * tf.reduce_mean((targets - new_mean) ** 2)
+        new_mean = mean + step * (mean_over_ranks([tf.reduce_mean(targets)])[0] - mean)
+        (spread,) = mean_over_ranks([tf.reduce_mean((targets - new_mean) ** 2)])
+        variance = (1 - step) * (std**2 + (mean - new_mean) ** 2) + step * spread
         new_std = tf.maximum(tf.sqrt(variance), self.LEAST_STD * tf.maximum(tf.abs(new_mean), 1.0))
         self.moments.assign(tf.stack([new_mean, new_std, weight]))
         for weights in self._preserved:

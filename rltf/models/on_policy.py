@@ -12,6 +12,7 @@ from rltf.backend import tf
 from rltf.envs.observations import batch_size
 from rltf.memory.rollouts import Rollout
 from rltf.memory.store import RUNNING, SKIPPED, TERMINATED
+from rltf.models.normalizers import pooled_moments
 from rltf.models.policy import PolicyModel, PolicySettings
 from rltf.models.returns import explained_variance, generalized_advantages
 from rltf.models.tracing import Traced, map_arrays
@@ -134,7 +135,8 @@ class OnPolicyModel(PolicyModel):
                 measured[f"{stream.name}{name}_std"] = float(column.std(dtype=np.float64))
         advantage = advantages @ np.array([stream.weight for stream in streams])
         if self.settings.normalize_advantages:
-            advantage = (advantage - advantage[real].mean()) / (advantage[real].std() + 1e-8)
+            count, mean, scatter = pooled_moments(advantage[real][:, None])
+            advantage = (advantage - mean) / (np.sqrt(scatter / count) + 1e-8)
         advantage = (steps.importance * advantage).astype(np.float32)
         batch = Samples(steps.obs, steps.action, steps.log_prob, advantage, steps.value, returns, steps.extra)
         return map_arrays(lambda column: column.reshape(-1, *column.shape[2:]), batch), measured

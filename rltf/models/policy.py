@@ -28,7 +28,11 @@ class PolicySettings(ModelSettings):
     lr: Scheduled = setting(3e-4, "learning rate: a number, or a schedule such as linear:1e-3:1e-5")
     ent_coef: Scheduled = setting(0.0, "weight of the entropy bonus: a number or a schedule")
     initial_std: float = setting(
-        0.5, "deviation of continuous actions at first, where their bounds are -1 and 1", gt=0, le=100
+        0.5,
+        "deviation of continuous actions at first, where their bounds are -1 and 1",
+        gt=0,
+        le=100,
+        fixed="inherited",
     )
     normalize_rewards: bool = setting(
         True, "divide rewards by the running deviation of their discounted sum", fixed="network"
@@ -109,6 +113,12 @@ class PolicyModel(Model):
         self.ent_coef = self.scheduled("ent_coef", self.settings.ent_coef)
         self.reward_scale = RewardScale(self.settings.gamma, least_share=0.1)
 
+    def reset_deviation(self) -> None:
+        """To `initial_std`, in the trained network and its copies."""
+        for weights in (self.network, *self.network.copies) if (name := self.network.network.log_std) else ():
+            params = weights.state_dict()
+            weights.load_state_dict(params | {name: np.full_like(params[name], np.log(self.settings.initial_std))})
+
     def track_rewards(self, reward: np.ndarray, end: np.ndarray) -> None:
         """Take new steps, [time, environment], into the statistics that `scale_rewards` divides by."""
         if self.settings.normalize_rewards:
@@ -142,8 +152,8 @@ class PolicyModel(Model):
         logits = tf.split(self.network(obs).policy(), self.action_spec.counts, axis=1)
         return tf.concat([tf.nn.softmax(part) for part in logits], axis=1)
 
-    def log_density(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
-        return self.distribution(self.ops, self.network(obs).policy()).log_prob(action)
+    def log_densities(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
+        return Gaussian(self.ops, self.network(obs).policy()).log_densities(action)
 
     def cloning_loss(self, obs: Inputs, action: tf.Tensor, continues: Any = None) -> tuple[tf.Tensor, Any]:
         """The cross-entropy, or the mean's squared error, which leaves the deviation for training to explore with."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pydantic import field_validator
+
 from rltf.backend import tf
 from rltf.models.on_policy import OnPolicyModel, OnPolicySettings, Samples
 from rltf.settings import Scheduled, setting
@@ -15,6 +17,13 @@ class PPOSettings(OnPolicySettings):
     clip_range: Scheduled = setting(0.2, "how far the probability ratio may move from 1: a number or a schedule")
     value_clip_range: float = setting(0.0, "how far a value may move in one rollout's updates; 0 for no limit", ge=0)
     target_kl: float = setting(0.0, "a rollout's updates end with one whose KL is above this; 0 for never", ge=0)
+
+    @field_validator("clip_range")
+    @classmethod
+    def _lets_the_policy_move(cls, clip_range: float | str) -> float | str:
+        if clip_range == 0:
+            raise ValueError("should be greater than 0")
+        return clip_range
 
 
 class PPO(OnPolicyModel):
@@ -44,7 +53,7 @@ class PPO(OnPolicyModel):
         self.report("kl_max", kl)
         self.report("clip_fraction", batch.mean(tf.cast(ratio != clipped, tf.float32)))
         if self.settings.target_kl:
-            self.stop_if(kl > self.settings.target_kl)
+            self.stop_above(kl, self.settings.target_kl)
         return -batch.mean(tf.minimum(ratio * batch.advantage, clipped * batch.advantage))
 
     def value_loss(self, batch: Samples, value: tf.Tensor) -> tf.Tensor:

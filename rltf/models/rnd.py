@@ -67,7 +67,8 @@ class RND(PPO):
 
     def build(self) -> None:
         settings, architecture = self.settings, self.architecture
-        if settings.attention and (not architecture.inputs.images or architecture.network is not None):
+        whole_pictures = any(leaf.image_axes and not leaf.view for leaf in self.observations.leaves)
+        if settings.attention and (not whole_pictures or architecture.network is not None):
             raise UsageError(f"{label('attention')} needs pictures of at least 36x36, and the built-in convolutions")
         self.architecture = dataclasses.replace(architecture, attention=settings.attention)
         super().build()
@@ -126,10 +127,13 @@ class RND(PPO):
         }
 
     def predictor_loss(self, batch: Samples) -> tf.Tensor:
-        """On the first share of the minibatch, whose steps or sequences are in random order."""
-        count = math.ceil(self.settings.predictor_proportion * batch.weight.shape[0])
+        """On the first share of the minibatch's steps, or of its sequences, which are in random order."""
+        size, sequences = batch.weight.shape[0], 1 if batch.continues is None else batch.continues.shape[1]
+        share = np.arange(size).reshape(-1, sequences).T.ravel()[: math.ceil(self.settings.predictor_proportion * size)]
         columns = batch.extra["seen"], batch.action, batch.extra["features"], batch.weight
-        seen, action, features, weight = map_arrays(lambda column: column[:count], columns)
+        seen, action, features, weight = (
+            columns if len(share) == size else map_arrays(lambda x: tf.gather(x, share), columns)
+        )
         return tf.math.divide_no_nan(
             tf.reduce_sum(weight * self.prediction_error(seen, action, features)), tf.reduce_sum(weight)
         )

@@ -73,8 +73,8 @@ class SAC(ActorCritic):
     def best_action(self, ops: Ops, outputs: Array, obs: Inputs) -> Array:
         return SquashedGaussian(ops, outputs).mode()
 
-    def log_density(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
-        return SquashedGaussian(self.ops, self.actor(obs)).log_prob(action)
+    def log_densities(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
+        return SquashedGaussian(self.ops, self.actor(obs)).log_densities(action)
 
     def sampled_action(self, ops: Ops, outputs: Array, obs: Inputs, noise: Array) -> Array:
         return SquashedGaussian(ops, outputs).sample(noise)

@@ -32,6 +32,10 @@ class TD3(DDPG):
         return self.returns.denormalize(tf.reduce_min(q, axis=1))
 
     def train_op(self, batch: Transitions) -> None:
-        """The actor's step comes first, against the critic from before this update, so the two run side by side."""
-        self.every(self.settings.policy_delay, lambda: self.minimize(batch, {self.actor_opt: self.actor_loss}))
-        self.minimize(batch, {self.critic_opt: self.critic_loss})
+        """The actor's step, in every `policy_delay`-th update, is against the critic from before that update."""
+        actor, critic = {self.actor_opt: self.actor_loss}, {self.critic_opt: self.critic_loss}
+        self.every(
+            self.settings.policy_delay,
+            lambda: self.minimize(batch, {**actor, **critic}),
+            lambda: self.minimize(batch, critic),
+        )

@@ -5,6 +5,7 @@ import dataclasses
 
 import numpy as np
 
+from rltf.distributed import world
 from rltf.envs.observations import Frames, ObservationSpec, batch_size
 from rltf.models.encoder import Encoder
 from rltf.models.normalizers import RunningMoments
@@ -44,7 +45,7 @@ class Whitener(Stateful):
         return InputShape(shape.vector, tuple(dataclasses.replace(image, scale=1.0) for image in shape.images))
 
     def update(self, frames: Frames) -> None:
-        self.count += batch_size(frames)
+        self.count += int(world().sum(batch_size(frames)))
         for leaf, moments in zip(self._boxes, self.moments, strict=True):
             moments.update(frames[leaf.name].reshape(-1, leaf.size))
 

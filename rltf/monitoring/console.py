@@ -9,6 +9,8 @@ from typing import Any, TextIO
 from tabulate import tabulate
 from tqdm import tqdm
 
+from rltf.distributed import world
+
 
 def format_number(value: float) -> str:
     if float(value).is_integer() and abs(value) < 1e12:
@@ -20,7 +22,8 @@ class Console:
     """Tables go to standard output; notes and the bar to standard error. `notes` keeps them even when silent."""
 
     def __init__(self, verbose: int) -> None:
-        self._verbose = verbose
+        """Under MPI only the first rank speaks, but for `note_own`."""
+        self._verbose, self._speaks_alone = verbose * world().leads, verbose and not world().leads
         self.notes: list[str] = []
 
     def note(self, text: str) -> None:
@@ -28,6 +31,14 @@ class Console:
         if text not in self.notes:
             self.notes.append(text)
             self._write(text, sys.stderr)
+
+    def note_own(self, text: str) -> None:
+        """A note about something that the other ranks do not know."""
+        if world().size > 1:
+            text = f"Rank {world().rank}: {text}"
+        if self._speaks_alone and text not in self.notes:
+            print(text, file=sys.stderr)
+        self.note(text)
 
     def interject(self, text: str) -> None:
         """For a signal handler, which may have interrupted a buffered write."""

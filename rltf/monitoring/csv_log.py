@@ -19,8 +19,9 @@ class CsvLog(Stateful):
 
     saved = ("columns", "count")
 
-    def __init__(self, columns: Sequence[str]) -> None:
-        self.columns, self.count = list(columns), 0
+    def __init__(self, columns: Sequence[str], kept: bool = True) -> None:
+        """One that is not `kept` only learns of its columns."""
+        self.columns, self.count, self._kept = list(columns), 0, kept
         self._path: Path | None = None
         self._file: IO[str] = io.StringIO()
         self._write(self._file, [])
@@ -29,6 +30,7 @@ class CsvLog(Stateful):
         if new := [name for name in dict.fromkeys(itertools.chain(*rows)) if name not in self.columns]:
             self.columns += new
             self._move(self._rows(), self._path)
+        rows = rows if self._kept else []
         csv.writer(self._file, lineterminator="\n").writerows(
             [row.get(name, "") for name in self.columns] for row in rows
         )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import psutil
 
+from rltf.distributed import world
 from rltf.envs.base import Episode
 from rltf.errors import UsageError
 from rltf.monitoring.csv_log import CsvLog
@@ -20,18 +21,21 @@ class Monitor(Stateful):
 
     def __init__(self) -> None:
         self.statistics, self.users = Statistics(peaks=True), Statistics()
+        kept = world().leads
         self.progress = CsvLog(
-            ["step", "time", "updates", "episodes", "return_mean", "length_mean", "best_return_mean"]
+            ["step", "time", "updates", "episodes", "return_mean", "length_mean", "best_return_mean"], kept
         )
-        self.episodes = CsvLog(["step", "env", "return", "length"])
-        self.evaluations = CsvLog(["step", "time", "return_mean", "return_std"])
+        self.episodes = CsvLog(["step", "env", "return", "length"], kept)
+        self.evaluations = CsvLog(["step", "time", "return_mean", "return_std"], kept)
         self.seconds = 0.0  # spent inside train()
         self.interval = [0, 0.0, 0.0, 0.0]  # step and time of the last row; since then, env waiting and train working
         self._last_tick = time.perf_counter()
 
     @property
     def logs(self) -> dict[str, CsvLog]:
-        return {"progress.csv": self.progress, "episodes.csv": self.episodes, "eval.csv": self.evaluations}
+        """By file name. Under MPI they are the first rank's."""
+        logs = {"progress.csv": self.progress, "episodes.csv": self.episodes, "eval.csv": self.evaluations}
+        return logs if world().leads else {}
 
     def start_clock(self) -> None:
         self._last_tick = time.perf_counter()
@@ -70,7 +74,13 @@ class Monitor(Stateful):
             self.statistics.add(f"eval_{name}", value)
 
     def log(self, step: int, updates: int, extra: Mapping[str, float]) -> dict[str, float]:
+        """Under MPI, means are over the training ranks, and the thread's waits are the first rank's."""
         self.tick()
+        memory = sum(world().gather(psutil.Process().memory_info().rss))
+        self.statistics.pool()
+        self.users.pool()
+        extras = world().gather(extra)[: world().size - world().tests]
+        extra = {name: _mean([own[name] for own in extras]) for name in extras[0]}
         last_step, last_seconds, env_waited, train_worked = self.interval
         elapsed = max(self.seconds - last_seconds, 1e-9)
         self.interval = [step, self.seconds, 0.0, 0.0]
@@ -79,8 +89,13 @@ class Monitor(Stateful):
             "steps_per_s": round((step - last_step) / elapsed, 1),
             "env_thread_wait": round(env_waited / elapsed, 3),
             "train_thread_wait": round(1 - train_worked / elapsed, 3),
-            "memory_mb": round(psutil.Process().memory_info().rss / 1e6),
+            "memory_mb": round(memory / 1e6),
         }
         row |= {f"user_{name}" if name in row else name: value for name, value in self.users.take_means().items()}
         self.progress.append([row])
-        return row
+        return world().leaders(row)
+
+
+def _mean(values: list[float]) -> float:
+    """Exact where they are all the same, as a learning rate is."""
+    return values[0] if values.count(values[0]) == len(values) else sum(values) / len(values)

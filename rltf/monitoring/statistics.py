@@ -1,11 +1,13 @@
 """What a run has measured since its last row, and over its last episodes."""
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from statistics import fmean
 
 import numpy as np
 
+from rltf.distributed import world
 from rltf.envs.base import SUCCESS, Episode
 from rltf.models.model import is_peak
 from rltf.state import State
@@ -49,6 +51,16 @@ class Statistics:
         sums[0] += values.size
         sums[1] += float(values.sum())
         sums[2] += float(values.dot(values))
+
+    def pool(self) -> None:
+        """Replace this rank's sums by those of all training ranks."""
+        ranks = world()
+        tables, self._sums = ranks.gather(self._sums)[: ranks.size - ranks.tests], {}
+        for name, (count, total, *squares) in itertools.chain.from_iterable(table.items() for table in tables):
+            if squares:
+                self._sums[name] = np.add(self._sums.get(name, 0.0), [count, total, *squares]).tolist()
+            else:
+                self.add(name, total, count)
 
     def add_episodes(self, episodes: list[Episode]) -> None:
         self.episodes += len(episodes)

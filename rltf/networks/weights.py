@@ -30,7 +30,7 @@ class Weights:
     def __init__(self, network: Network, values: np.ndarray, ops: TensorOps, trainable: bool = True) -> None:
         self.network: Any = network
         self.layout, self._ops = network.layout, ops
-        self._copies: list[Weights] = []
+        self.copies: list[Weights] = []
         self.variable = tf.Variable(values, trainable=trainable)
 
     def __call__(self, *inputs: Any) -> tf.Tensor:
@@ -41,12 +41,12 @@ class Weights:
 
     def frozen_copy(self) -> Weights:
         """The same network with parameters of its own that take no gradient: a target network."""
-        self._copies.append(Weights(self.network, self.variable.numpy(), self._ops, trainable=False))
-        return self._copies[-1]
+        self.copies.append(Weights(self.network, self.variable.numpy(), self._ops, trainable=False))
+        return self.copies[-1]
 
     def reset_to(self, values: np.ndarray) -> None:
         """Start afresh from these parameters, and so do the frozen copies."""
-        for weights in (self, *self._copies):
+        for weights in (self, *self.copies):
             weights.variable.assign(values)
 
     def follow(self, source: Weights, tau: float) -> None:

@@ -1,11 +1,11 @@
-"""The one step that clips and applies gradients."""
+"""The one step that averages, clips and applies gradients."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from typing import Any
 
-from rltf.backend import tf
+from rltf.backend import mean_over_ranks, tf
 from rltf.optimizers.conf import OptimizerConf
 from rltf.state import State
 
@@ -56,9 +56,8 @@ def descend(tape: tf.GradientTape, losses: Mapping[Descent, tf.Tensor]) -> dict[
 
     Every gradient is taken before any variable moves, so the gradients can be computed side by side.
     """
-    gradients = {
-        descent: tape.gradient(loss, descent.variable, unconnected_gradients="zero") for descent, loss in losses.items()
-    }
+    own = [tape.gradient(loss, descent.variable, unconnected_gradients="zero") for descent, loss in losses.items()]
+    gradients = dict(zip(losses, mean_over_ranks(own), strict=True))
     metrics = {f"{descent.name}_loss": loss for descent, loss in losses.items()}
     for descent, gradient in gradients.items():
         for name, places in descent.parts.items():

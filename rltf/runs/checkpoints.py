@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from rltf.distributed import world
 from rltf.errors import UsageError
 from rltf.memory import PrioritizedReplayBuffer
 from rltf.memory.store import StepStore
@@ -17,6 +18,7 @@ from rltf.state import State
 
 FORMAT_VERSION = 1
 MANIFEST, STATE, ARRAYS = "manifest.json", "state.json", "arrays.npz"
+FIRST_RANKS = ("config", "spaces", "encoder")  # parts of the state that the other ranks do not write again
 EMPTY_BUFFER_OFFER = "To go on with an empty replay buffer, add --empty-buffer (in Python, empty_buffer=True)."
 
 
@@ -31,46 +33,54 @@ class Checkpoint:
 
 
 class Checkpoints:
-    """Folders are named `[best_]<number>_step_<step>`. The highest number is the newest."""
+    """Folders are named `[best_]<number>_step_<step>`. The highest number is the newest.
+
+    Under MPI those are the first rank's, and each other rank has folders of the same names in `rank_<rank>`. The first
+    rank writes last, so a checkpoint is there only once all its parts are.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._segments = Segments(folder / "buffer")
+        self._own = folder if world().leads else folder / f"rank_{world().rank}"
+        self._segments = Segments(self._own / "buffer")
         self.written: list[Segment] = []  # the segments of the checkpoint that the next one continues
 
     def write(self, state: State, store: StepStore, keep: int) -> Path:
         """Add a checkpoint, and then prune all but the newest `keep`."""
-        self.folder.mkdir(exist_ok=True)
+        name = self._next_name("", state)
         # The newest row stays out of the shared segments: a restore may yet close its episode as truncated.
         sealed = max(store.head - 1, 0)
         segments = self._segments.write(store, sealed, self.written)
         buffer = {"segments": segments, "tail_start": sealed, "tail": store.export_rows(sealed, store.head)}
         if isinstance(store, PrioritizedReplayBuffer):
             buffer["priorities"] = store.state_dict()
-        path = self._write("", state | {"buffer": buffer}, keep)
+        self._write("", name, state | {"buffer": buffer}, keep)
         self.written = segments
-        self._segments.keep_only(segment for folder in self._folders("") for segment in _segments_of(folder))
-        return path
+        self._segments.keep_only(segment for folder in _folders(self._own, "") for segment in _segments_of(folder))
+        return self.folder / name
 
     def write_best(self, state: State) -> None:
-        self._write("best_", state, keep=1)
+        self._write("best_", self._next_name("best_", state), state, keep=1)
 
     def newest(
-        self, note: Callable[[str], None], *, best: bool = False, with_buffer: bool = False
+        self, note: Callable[[str], None], *, best: bool = False, with_buffer: bool = False, together: bool = False
     ) -> Checkpoint | None:
-        """The newest whole checkpoint, or None if there is none at all."""
+        """The newest whole checkpoint, or None if there is none at all. All ranks may choose one `together`."""
         problems: list[str] = []
         offer = ""
-        for folder in reversed(self._folders("best_" if best else "")):
-            checkpoint = None
+        for folder in reversed(_folders(self.folder, "best_" if best else "")):
+            checkpoint, own = None, None
             try:
-                checkpoint = _read(folder)
-                if with_buffer:
+                checkpoint = self._read_own(folder)
+                if with_buffer and checkpoint.state.get("ranks", 1) == world().size:
                     self._segments.verify(checkpoint.segments)
             except Damaged as damage:
-                problems.append(f"Checkpoint {folder.name} is damaged: {damage}.")
-                offer = offer or (f" {EMPTY_BUFFER_OFFER}" if checkpoint else "")
+                own = str(damage), checkpoint is not None
+            if damages := list(filter(None, world().gather(own) if together else [own])):
+                problems.append(f"Checkpoint {folder.name} is damaged: {damages[0][0]}.")
+                offer = offer or (f" {EMPTY_BUFFER_OFFER}" if all(sound for _, sound in damages) else "")
                 continue
+            assert checkpoint
             if offer and not checkpoint.state["step"]:
                 break  # Starting over would throw away sound networks.
             for problem in problems:
@@ -93,35 +103,67 @@ class Checkpoints:
 
     def identity(self) -> str | None:
         """Changes whenever a checkpoint is added."""
-        manifests = [folder / MANIFEST for folder in self._folders("")[-1:]]
+        manifests = [folder / MANIFEST for folder in _folders(self.folder, "")[-1:]]
         return next((f"{path.parent.name} {digest(path.read_bytes())}" for path in manifests if path.exists()), None)
 
-    def _write(self, prefix: str, state: State, keep: int) -> Path:
-        self.folder.mkdir(exist_ok=True)
-        for leftover in self.folder.glob(f"{TEMPORARY}*"):
-            shutil.rmtree(leftover)
-        older = self._folders(prefix)
-        path = self.folder / f"{prefix}{_number(older[-1]) + 1 if older else 0:06}_step_{state['step']}"
-        temporary = path.with_name(TEMPORARY + path.name)
-        files = dict(zip((STATE, ARRAYS), pack(state), strict=True))
-        manifest = {"format_version": FORMAT_VERSION, "sha256": {name: digest(data) for name, data in files.items()}}
+    def _read_own(self, folder: Path) -> Checkpoint:
+        """With this rank's part laid over it, if there are as many ranks as made it."""
+        first = _read(folder)
+        if world().leads or first.state.get("ranks", 1) != world().size:
+            return first
         try:
-            temporary.mkdir()
-            for name, data in (files | {MANIFEST: json.dumps(manifest, indent=2).encode()}).items():
-                with replacing(temporary / name) as file:
-                    file.write(data)
-            sync_folder(temporary)
-            temporary.rename(path)
-        finally:
-            shutil.rmtree(temporary, ignore_errors=True)
-        sync_folder(self.folder)
-        for folder in older[: max(len(older) + 1 - keep, 0)]:
-            shutil.rmtree(folder.rename(folder.with_name(TEMPORARY + folder.name)))  # never half there
-        return path
+            return Checkpoint(folder, first.state | _read(self._own / folder.name).state)
+        except Damaged as damage:
+            raise Damaged(f"in the part of rank {world().rank}, {damage}") from None
 
-    def _folders(self, prefix: str) -> list[Path]:
-        found = [path for path in self.folder.glob("*_step_*") if re.fullmatch(rf"{prefix}\d+_step_\d+", path.name)]
-        return sorted(found, key=_number)
+    def _next_name(self, prefix: str, state: State) -> str:
+        """The other ranks touch nothing before this, by when the first has the directory."""
+        older = _folders(self.folder, prefix)
+        name = world().leaders(f"{prefix}{_number(older[-1]) + 1 if older else 0:06}_step_{state['step']}")
+        self._own.mkdir(parents=True, exist_ok=True)
+        return name
+
+    def _write(self, prefix: str, name: str, state: State, keep: int) -> None:
+        ranks, kept = world(), []
+        for leftover in self._own.glob(f"{TEMPORARY}*"):
+            shutil.rmtree(leftover)
+        if not ranks.leads:
+            _write_folder(self._own / name, {key: part for key, part in state.items() if key not in FIRST_RANKS})
+        ranks.gather(None)
+        if ranks.leads:
+            _write_folder(self.folder / name, state)
+            kept = [folder.name for folder in _folders(self.folder, prefix)[-keep:]]
+        kept = ranks.leaders(kept)
+        for folder in _folders(self._own, prefix):
+            if folder.name not in kept:
+                _remove(folder)
+
+
+def _write_folder(path: Path, state: State) -> None:
+    temporary = path.with_name(TEMPORARY + path.name)
+    files = dict(zip((STATE, ARRAYS), pack(state), strict=True))
+    manifest = {"format_version": FORMAT_VERSION, "sha256": {name: digest(data) for name, data in files.items()}}
+    if path.exists():  # A rank's part of a checkpoint that was never completed.
+        _remove(path)
+    try:
+        temporary.mkdir()
+        for name, data in (files | {MANIFEST: json.dumps(manifest, indent=2).encode()}).items():
+            with replacing(temporary / name) as file:
+                file.write(data)
+        sync_folder(temporary)
+        temporary.rename(path)
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+    sync_folder(path.parent)
+
+
+def _remove(folder: Path) -> None:
+    shutil.rmtree(folder.rename(folder.with_name(TEMPORARY + folder.name)))  # never half there
+
+
+def _folders(parent: Path, prefix: str) -> list[Path]:
+    found = [path for path in parent.glob("*_step_*") if re.fullmatch(rf"{prefix}\d+_step_\d+", path.name)]
+    return sorted(found, key=_number)
 
 
 def _number(folder: Path) -> int:

@@ -14,9 +14,11 @@ from typing import Any
 
 import filelock
 
+from rltf.distributed import world
 from rltf.errors import RunError, UsageError
 from rltf.monitoring.files import replacing
 from rltf.runs.checkpoints import Checkpoints
+from rltf.runs.config_file import ConfigFile
 from rltf.runs.serialize import pack_arrays
 from rltf.state import State
 
@@ -25,6 +27,8 @@ _RUN_FILES = (CONFIG, META, CHECKPOINTS, "progress.csv", "episodes.csv", "eval.c
 
 
 class RunDirectory:
+    """Under MPI only the first rank checks it, locks it and writes its files; the others add their checkpoints."""
+
     def __init__(self, path: str | Path) -> None:
         if path == "":
             raise UsageError("the run's directory is given as empty text")
@@ -38,14 +42,19 @@ class RunDirectory:
     def create_default(cls, agent: str, env: str) -> "RunDirectory":
         """A new trained_models/AGENT/ENV_DATE, with a counter if another run started in the same second."""
         name = re.sub(r"[^\w.-]+", "_", env).strip(".") + datetime.now().strftime("_%Y-%m-%d_%H-%M-%S")
+        if not world().leads:
+            return cls(world().leaders(Path()))
         for attempt in itertools.count(1):
             directory = cls(Path("trained_models", agent, name if attempt == 1 else f"{name}_{attempt}"))
             with directory._usable(), contextlib.suppress(FileExistsError):
                 directory._make(exist_ok=False)
                 break
+        world().leaders(directory.given)
         return directory
 
     def require_unused(self) -> None:
+        if not world().leads:
+            return
         with self._usable():
             if self.path.exists() and not self.path.is_dir():
                 raise UsageError(f"{self.given} is a file, not a directory")
@@ -65,6 +74,8 @@ class RunDirectory:
         raise UsageError(f"{self.given} is not a run: {problem}")
 
     def lock(self) -> None:
+        if not world().leads:
+            return
         with self._usable():
             self._make(exist_ok=True)
             try:
@@ -84,7 +95,13 @@ class RunDirectory:
                 f"cannot write to {self.given}: {error.strerror or error}. Its earlier checkpoints are intact."
             ) from None
 
+    def write_config(self, config: ConfigFile) -> None:
+        if world().leads:
+            config.write(self.path / CONFIG)
+
     def write_meta(self, runtime: State) -> None:
+        if not world().leads:
+            return
         meta: State = {
             "command": sys.orig_argv,
             "python": platform.python_version(),
@@ -94,6 +111,7 @@ class RunDirectory:
                 if name in sys.modules
             },
             "platform": platform.platform(),
+            "ranks": world().size,
             **runtime,
         }
         with replacing(self.path / META) as file:
@@ -107,7 +125,7 @@ class RunDirectory:
 
     def drop_recordings(self, after: int) -> None:
         """Those from later steps than a restored checkpoint's, like the later rows of the logs."""
-        for path in (self.path / RECORDINGS).glob("step_*.npz"):
+        for path in (self.path / RECORDINGS).glob("step_*.npz") if world().leads else ():
             if (found := re.fullmatch(r"step_(\d+)_(attention|episode_\d+)", path.stem)) and int(found[1]) > after:
                 path.unlink()
 

@@ -44,7 +44,8 @@ class SavedRun:
 
     def _find(self) -> Checkpoint | None:
         with_buffer = self.in_place and not self.empty_buffer
-        checkpoint = self.directory.checkpoints.newest(self.notes.append, best=self.best, with_buffer=with_buffer)
+        options = {"best": self.best, "with_buffer": with_buffer, "together": self.in_place}
+        checkpoint = self.directory.checkpoints.newest(self.notes.append, **options)
         if checkpoint is None and self.best:
             raise UsageError(f"{self.directory.given} has no best checkpoint: the run has made no periodic evaluation")
         if checkpoint is None and (not self.in_place or (self.directory.path / "progress.csv").exists()):

@@ -8,10 +8,11 @@ import numpy as np
 
 from rltf.agents import Agent
 from rltf.agents.evaluation import Evaluation, Moment
-from rltf.envs.demonstrations import ACTIONS, REWARDS, STARTS, key_of
+from rltf.envs.demonstrations import ACTIONS, REWARDS, STARTS, file_keys
 from rltf.envs.observations import MASK
 from rltf.errors import RunError, UsageError
 from rltf.monitoring.files import replacing
+from rltf.streams import Streams
 
 
 def require_new_file(path: Path) -> None:
@@ -21,11 +22,11 @@ def require_new_file(path: Path) -> None:
         raise UsageError(f"cannot write {path}: there is no directory {path.parent}")
 
 
-def record(agent: Agent, path: str | Path, episodes: int = 10, **options: Any) -> Evaluation:
-    """Play episodes as `agent.evaluate` does, which takes the `options`, and write them to a new .npz file."""
+def record(agent: Agent, path: str | Path, episodes: int = 10, seed: int = 0, deterministic: bool = True) -> Evaluation:
+    """Write episodes to a new .npz file. Their starts are not those of any evaluation, which may judge a clone."""
     path = Path(path).expanduser()
     require_new_file(path)
-    keys = {leaf.name: key_of(leaf) for leaf in agent.environments.observations.leaves} | {MASK: MASK}
+    keys = {leaf.name: key for key, leaf in file_keys(agent.environments.observations).items()} | {MASK: MASK}
     columns: dict[str, list[Any]] = defaultdict(list)
 
     def keep(moments: list[Moment]) -> None:
@@ -34,7 +35,9 @@ def record(agent: Agent, path: str | Path, episodes: int = 10, **options: Any) -
             for key, value in (row | {ACTIONS: moment.action, REWARDS: moment.reward, STARTS: time == 0}).items():
                 columns[key].append(value)
 
-    evaluation = agent.evaluate(episodes, on_episode=keep, **options)
+    evaluation = agent.evaluate(
+        episodes, seed=Streams(seed).seed("recording"), deterministic=deterministic, on_episode=keep
+    )
     arrays: dict[str, Any] = {key: np.array(column) for key, column in columns.items()}
     try:
         with replacing(path) as file:

@@ -80,7 +80,7 @@ def test_each_fresh_segment_is_followed_by_a_poisson_number_of_replayed_ones():
     agent = make(AgentACER, n_steps=2, round_steps=0, start_train=100, max_steps=1002, hidden=(), log_freq=2)
     counts = np.diff([row["updates"] for row in record(agent).rows])
     assert set(counts[:49]) == {1} and (counts[49:].mean(), counts[49:].var()) == pytest.approx((5, 4), rel=0.15)
-    assert make(AgentACER, replay_ratio=0).train().updates == 14
+    assert make(AgentACER, replay_ratio=0, start_train=None).train().updates == 14
 
 
 def test_replay_draws_from_the_whole_buffer_and_no_further():
@@ -108,7 +108,7 @@ def test_a_recurrent_policy_remembers():
 
 def test_in_realtime_a_round_is_an_episode_and_the_reset_comes_after_the_wait():
     env = Walk(spaces.Discrete(3), wall=100)
-    agent = make(AgentACER, env, realtime=True, n_steps=5, replay_ratio=0, max_steps=52)
+    agent = make(AgentACER, env, realtime=True, n_steps=5, replay_ratio=0, start_train=None, max_steps=52)
     assert list(map(len, record(agent).steps)) == [13] * 4 and (agent.updates, env.time) == (39 // 5, 13)
 
 

@@ -3,6 +3,7 @@
 import functools
 import threading
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -258,6 +259,7 @@ def test_an_error_in_the_middle_of_a_rollout_ends_both_threads_and_training_can_
         ({"initial_std": 1}, "no effect on discrete"),
         ({"n_steps": 10**12}, "n_steps"),
         ({"env": Walk, "action_mask": True}, "needs discrete actions"),
+        ({"clip_range": 0}, "greater than 0"),
         ({"attention": True}, "attention .* needs pictures"),
         ({"attention_freq": 10}, "attention_freq .* no effect"),
         ({"ego": True}, "ego .* a picture"),
@@ -273,3 +275,31 @@ def test_what_cannot_work_is_refused(settings, message):
 def test_there_is_no_q_value():
     with pytest.raises(UsageError, match=r"call value\(obs\)"):
         make(AgentPPO).q_value(np.zeros(2), np.zeros(2))
+
+
+def test_a_preset_fits_itself_to_environments_that_are_already_made():
+    configs = [
+        AgentPPO(env, verbose=0).config for env in (gymnasium.make("Acrobot-v1"), gymnasium.make_vec("Acrobot-v1", 4))
+    ]
+    assert [(config.n_envs, config.n_steps, config.batch_size) for config in configs] == [(1, 2048, 256), (4, 512, 256)]
+
+
+def test_a_clip_range_that_has_fallen_to_zero_is_not_trained_on():
+    agent = make(AgentPPO, lr="linear:1e-3", clip_range="linear:0.1")
+    with pytest.raises(UsageError, match=r"--lr 0.0001 --clip-range 0.01"):
+        agent.train(400)
+
+
+def test_a_new_initial_std_replaces_the_saved_deviation():
+    def deviation(agent):
+        return agent.predict(np.zeros((4000, 2)), deterministic=False)[0].std(axis=0).mean()
+
+    make(AgentPPO, initial_std=0.05).save("run")
+    agents = [reload(AgentPPO, "run", initial_std=std) for std in (None, 0.2)]
+    agents += [make(AgentPPO, load_model="run", initial_std=std) for std in (None, 0.2)]
+    assert list(map(deviation, agents)) == pytest.approx([0.05, 0.2] * 2, rel=0.05)
+
+
+def test_a_loaded_model_needs_no_warm_up():
+    make(AgentRND).train(40).save("run")
+    assert make(AgentRND, load_model="run", warmup_steps=1000).train(20).updates == 4

@@ -28,7 +28,8 @@ def test_play_records_a_file_that_pretrain_takes(capsys):
     obs = {key: saved[f"obs/{key}"] for key in Tank().observation_space}
     assert saved["actions"] == pytest.approx(expert.predict(obs)[0], abs=1e-5)
     returns = np.add.reduceat(saved["rewards"], np.flatnonzero(saved["episode_starts"]))
-    assert returns == pytest.approx(saved["episode_returns"]) == expert.evaluate(12, seed=0).returns
+    assert returns == pytest.approx(saved["episode_returns"])
+    assert not set(saved["episode_returns"]) & set(expert.evaluate(12, seed=0).returns)
     assert main(play) == 2 and "exists already" in capsys.readouterr().err and Path("tank.npz").read_bytes() == written
 
     flags = "--env bench.envs:Tank --pretrain tank.npz --max-steps 0 --model-dir clone"
@@ -37,6 +38,8 @@ def test_play_records_a_file_that_pretrain_takes(capsys):
         np.abs(rltf.load("clone").predict(obs)[0] - saved["actions"]).mean() < 0.2 * saved["actions"].std(axis=0).mean()
     )
     assert main(["train", "ppo", "--restore", "clone", "--pretrain", "tank.npz"]) == 2
+    assert rltf.load("clone", max_steps=500).config.schedule_steps == 500
+    assert main(["train", "ppo", "--env", "CartPole-v1", "--pretrain-epochs", "3"]) == 2
 
 
 def test_play_opens_a_window(monkeypatch):
@@ -100,7 +103,7 @@ def test_whole_episodes_are_held_out():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"obs": None, "observations": GOOD["obs"]}, "no 'obs', only"),
+        ({"obs": None, "observations": GOOD["obs"]}, "no 'obs'; its keys are"),
         ({"actions": None, "action": GOOD["actions"]}, "Did you mean action"),
         ({"episode_starts": None}, "no 'episode_starts'"),
         ({"obs/speed": GOOD["obs"]}, "obs/speed is no part"),
@@ -143,7 +146,7 @@ def test_columns_and_other_types_give_the_same_policy():
     obs, actions = np.random.default_rng(0).normal(size=(30, 2)).astype(np.float32), np.arange(30) % 3
     np.savez("clean.npz", obs=obs, actions=actions)
     np.savez_compressed(
-        "other.npz", obs=np.asfortranarray(obs[:, None], ">f8"), actions=actions[:, None] * 1.0, notes="x"
+        "other.npz", obs=np.asfortranarray(obs[:, None], ">f8"), actions=actions[:, None] * 1.0, infos=[{}] * 30
     )
     clean, other = (make(AgentDQN, pretrain=name, pretrain_epochs=2) for name in ("clean.npz", "other.npz"))
     assert same_state(clean.model.state_dict(), other.model.state_dict())
@@ -161,3 +164,27 @@ def test_an_interrupted_cloning_leaves_the_agent_as_it_was():
         agent.pretrain("good.npz")
     fresh = make(AgentPPO, Walk)
     assert same_state(agent.train(40).model.state_dict(), fresh.train(40).model.state_dict())
+
+
+def test_cloning_after_a_failed_round_is_what_the_agent_acts_with():
+    class Failing(Walk):
+        calls = 0
+
+        def step(self, action):
+            self.calls += 1
+            assert self.calls != 95
+            return super().step(action)
+
+    np.savez("good.npz", **GOOD)
+    agent = make(AgentDDPG, Failing)
+    with pytest.raises(AssertionError):
+        agent.train()
+    agent.pretrain("good.npz", epochs=2)
+    agent.save("run")
+    assert same_state(agent.actor.parameters, agent.model.acting.variable.numpy())
+
+
+def test_a_cloned_dqn_starts_at_its_final_epsilon_unless_given_one():
+    np.savez("good.npz", obs=GOOD["obs"], actions=np.zeros(6))
+    settings = {"pretrain": "good.npz", "pretrain_epochs": 1}
+    assert [make(AgentDQN, epsilon=given, **settings).epsilon.value(0) for given in (None, "linear:1")] == [0.05, 1]

@@ -139,18 +139,19 @@ def test_pythons_random_module_is_seeded_and_not_shared_with_evaluation_or_the_c
     assert random.getstate() == before
 
 
-@pytest.mark.parametrize(("n_envs", "in_steps", "exact"), [(1, True, True), (2, False, True), (2, True, False)])
-def test_hidden_draws_from_pythons_random_are_replayed_or_announced(n_envs, in_steps, exact):
+@pytest.mark.parametrize(("times", "exact"), [([0], True), (range(3, 50), True), (range(15, 50), False)])
+def test_hidden_draws_from_pythons_random_are_replayed_or_announced(times, exact, monkeypatch):
+    monkeypatch.setattr("rltf.envs.python_stream.PROBATION", 10)
+
     class Secret(Walk):
         def observe(self):
-            if in_steps or self.time == 0:
-                self.secret = (self.secret if self.time else 0) + random.random()
+            self.secret = (self.secret if self.time else 0) + (random.random() if self.time in times else 0)
             return super().observe()
 
         def reward(self):
             return self.secret * (self.time == self.limit)
 
-    resumed, unbroken = resumed_beside_unbroken(lambda: Secret(limit=50, wall=np.inf), n_envs=n_envs)
+    resumed, unbroken = resumed_beside_unbroken(lambda: Secret(limit=50, wall=np.inf), n_envs=2)
     assert (resumed.console.notes == []) == exact
     if exact:
         assert_same_run(resumed, unbroken)

@@ -35,7 +35,7 @@ class House(Walk):
     def step(self, action):
         *outcome, _ = super().step(action)
         self.rooms = (self.rooms if self.time > 1 else set()) | {round(3 * self.x)}
-        return *outcome, {"rooms": self.rooms, "doors": {"front", self.time > 5}}
+        return *outcome, {"rooms": self.rooms, "doors": {frozenset("front"), self.time > 5}}
 
 
 def recordings(run):

@@ -29,7 +29,7 @@ def test_the_cloned_policy_acts_as_the_expert_from_the_first_step(agent_type):
     obs = np.array([[x, 5] for x in (-0.8, -0.3, 0.3, 0.8)])
     assert agent.predict(obs)[0] == pytest.approx(expert(agent_type, obs), abs=0.08)
     assert (agent.step, agent.updates, int(agent.model.updates)) == (0, 0, 0)
-    for copy in agent.model.acting._copies:
+    for copy in agent.model.acting.copies:
         assert same_state(copy.state_dict(), agent.model.acting.state_dict())
     if agent_type.name != "rnd":  # Its warm-up is random.
         agent.environments.actions.uniform = lambda *_: pytest.fail("a random action was taken")
@@ -83,3 +83,12 @@ def test_a_density_needs_actions_and_is_zero_past_a_squashed_bound():
     with pytest.raises(UsageError, match="pass the actions"):
         agent.action_probability(np.ones(2))
     assert agent.action_probability(np.ones(2), [0, 1.5]) == 0
+
+
+def test_an_entry_with_equal_bounds_has_no_density_and_actions_must_have_their_shape():
+    agent = make(AgentPPO, lambda: Walk(spaces.Box(np.float32([0, 2]), np.float32([4, 2]))))
+    actions = np.stack([np.arange(-4, 8, 0.01), np.full(1200, 2)], axis=1)
+    assert agent.action_probability(np.ones((1200, 2)), actions).sum() * 0.01 == pytest.approx(1, abs=1e-3)
+    for wrong in (actions.T, "a"):
+        with pytest.raises(UsageError, match="expected 1200 actions of the shape"):
+            agent.action_probability(np.ones((1200, 2)), wrong)

@@ -110,7 +110,7 @@ def test_load_model_acts_with_the_networks_from_the_first_step(agent_type):
         lambda: Walk(wider),
         load_model="source",
         hidden=None,
-        **own(agent_type, start_train=1000, epsilon=0),
+        **own(agent_type, start_train=1000, epsilon=0, warmup_steps=1000),
     )
     obs = np.random.default_rng(0).normal(size=(20, 2))
     expected = source.predict(obs)[0] + 5 if is_discrete(agent_type) else source.predict(obs)[0] * 10

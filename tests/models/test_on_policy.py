@@ -149,6 +149,12 @@ def test_the_predictor_trains_on_its_share_alone():
     assert float(agent.model.predictor_loss(batch)) == pytest.approx(batch.extra["bonus"][:5].mean(), rel=1e-4)
 
 
+def test_a_recurrent_predictors_share_is_whole_sequences():
+    agent = make(AgentRND, predictor_proportion=0.5, predictor_lr=0, recurrent="gru")
+    batch = minibatch(agent, continues=lambda _: np.ones((10, 2)))
+    assert float(agent.model.predictor_loss(batch)) == pytest.approx(batch.extra["bonus"][:16:2].mean(), rel=1e-4)
+
+
 @pytest.mark.parametrize("recurrent", ["none", "gru", "lstm"])
 @pytest.mark.parametrize("actions", [spaces.Box(-0.1, 0.1, (2,)), spaces.MultiDiscrete([3, 2])])
 def test_training_sees_the_policy_that_acted(recurrent, actions):
@@ -159,7 +165,7 @@ def test_training_sees_the_policy_that_acted(recurrent, actions):
     agent.model.network.variable.assign(parameters)
     agent.actor.publish(parameters)
     acted, store_notes = [], agent.memory.store_notes
-    agent.memory.store_notes = lambda notes: acted.append(notes["behaviour"]) or store_notes(notes)
+    agent.memory.store_notes = lambda notes, group: acted.append(notes["behaviour"]) or store_notes(notes, group)
     _, steps, _, samples = last_rollout(agent, 60)
     taken = agent.model.distribution(agent.model.ops, np.concatenate(acted[-10:])).log_prob(samples.action)
     assert samples.log_prob == pytest.approx(taken.numpy(), abs=1e-4)
@@ -177,7 +183,7 @@ def test_the_environment_gets_the_clipped_action_and_the_ratio_the_sampled_one()
 def test_with_overlap_advantages_are_weighted_back_to_the_policy_that_acted():
     agent = make(AgentPPO, overlap=True, **(STILL | {"lr": 0.01}))
     acted, store_notes = [], agent.memory.store_notes
-    agent.memory.store_notes = lambda notes: acted.append(notes["behaviour"]) or store_notes(notes)
+    agent.memory.store_notes = lambda notes, group: acted.append(notes["behaviour"]) or store_notes(notes, group)
     samples = last_rollout(agent, 60)[3]
     taken = agent.model.distribution(agent.model.ops, np.concatenate(acted[20:40])).log_prob(samples.action)
     importance = np.exp(samples.log_prob - taken)

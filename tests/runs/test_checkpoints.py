@@ -62,7 +62,7 @@ def test_the_best_checkpoint_is_the_best_by_evaluation_and_has_no_buffer():
     assert len(set(scores)) > 2 and best.evaluate(2).return_mean == max(scores)
     assert "buffer" not in json.loads(next(Path("run/checkpoints").glob("best_*/state.json")).read_text())
     updates = best.updates
-    assert best.train(100).updates > updates and "empty replay buffer" in best.console.notes[0]
+    assert best.train(100).updates > updates and "empty buffer" in best.console.notes[0]
 
 
 @pytest.mark.parametrize("name", ["arrays.npz", "state.json", "manifest.json"])

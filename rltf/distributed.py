@@ -1,0 +1,135 @@
+"""The ranks of an MPI job. Without a launcher there is one, and every method here returns at once.
+
+All of them but `abort_at_exit` are collective: every rank must call them in the same order, one thread at a time.
+"""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+
+from rltf.errors import RunError, UsageError
+
+T = TypeVar("T")
+
+OPT_OUT = "RLTF_NO_MPI"
+# Where MPICH and Intel MPI, Open MPI, MVAPICH and srun say how many processes they started.
+_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+class Ranks:
+    """`tests` is how many of the last ranks add nothing to a `sum`, and so to no gradient and no normaliser."""
+
+    def __init__(self, communicator: Any = None) -> None:
+        self._communicator, self._failed = communicator, False
+        self.rank: int = communicator.Get_rank() if communicator else 0
+        self.size: int = communicator.Get_size() if communicator else 1
+        self.tests, self.on_this_machine = 0, 1
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def trains(self) -> bool:
+        return self.rank < self.size - self.tests
+
+    def sum(self, values: Any) -> Any:
+        """Of a number or an array over the training ranks, in one all-reduce."""
+        if self.size == 1:
+            return values
+        own = np.array(values) if self.trains else np.zeros_like(values)
+        total = np.empty_like(own)
+        self._usable().Allreduce(own, total)
+        return total[()]
+
+    def mean(self, values: Any) -> Any:
+        return values if self.size == 1 else self.sum(values) / (self.size - self.tests)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's, in their order."""
+        return [value] if self.size == 1 else self._usable().allgather(value)
+
+    def leaders(self, value: T) -> T:
+        """The first rank's."""
+        return value if self.size == 1 else self._usable().bcast(value)
+
+    def abort_at_exit(self, status: int = 1) -> None:
+        """Have this process end the others with it. Otherwise they would wait for it for ever."""
+        if self._communicator:
+            from mpi4py.run import set_abort_status
+
+            self._failed = True
+            set_abort_status(status)
+
+    @contextlib.contextmanager
+    def together(self, tests: int = 0) -> Iterator[None]:
+        """For work that the other ranks cannot finish if this one leaves it."""
+        outer, self.tests = self.tests, tests
+        try:
+            yield
+        except BaseException:
+            self.abort_at_exit()
+            raise
+        finally:
+            self.tests = outer
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """For work that this rank does as if there were no other."""
+        outer, (self.rank, self.size, self.tests) = (self.rank, self.size, self.tests), (0, 1, 0)
+        try:
+            yield
+        finally:
+            self.rank, self.size, self.tests = outer
+
+    def _usable(self) -> Any:
+        if self._failed:
+            raise RunError("this rank has failed and cannot rejoin the others; restore the run from its checkpoint")
+        return self._communicator
+
+
+@functools.cache
+def world() -> Ranks:
+    """The first call under a launcher starts MPI."""
+    launched = next((int(os.environ[name]) for name in _SIZE_VARIABLES if name in os.environ), 1)
+    if launched == 1 or os.environ.get(OPT_OUT):
+        return Ranks()
+    apart = f"To run them as separate jobs, each with a directory of its own, set {OPT_OUT}=1."
+    try:
+        from mpi4py import MPI
+    except (ImportError, RuntimeError) as error:
+        raise UsageError(
+            f"this is one of {launched} ranks, but mpi4py cannot be loaded ({str(error).splitlines()[0]}): run "
+            f'`pip install ".[mpi]"` in the rltf checkout. {apart}'
+        ) from None
+    if MPI.COMM_WORLD.Get_size() != launched:
+        raise UsageError(
+            f"the launcher started {launched} ranks, but mpi4py sees {MPI.COMM_WORLD.Get_size()}, so they belong to "
+            f"different MPI libraries; use the mpiexec of mpi4py's, or srun's --mpi option. {apart}"
+        )
+    ranks, report = Ranks(MPI.COMM_WORLD.Dup()), sys.excepthook
+    ranks.on_this_machine = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED).Get_size()
+
+    def report_and_abort(kind: type[BaseException], *details: Any) -> None:
+        report(kind, *details)
+        if kind is not KeyboardInterrupt:
+            ranks.abort_at_exit()
+
+    sys.excepthook = report_and_abort
+    return ranks
+
+
+def started_ranks() -> Ranks:
+    """`world()`, without starting MPI if that has not been done."""
+    return world() if world.cache_info().currsize else Ranks()
+
+
+def child_environment() -> dict[str, str]:
+    """For a process that a rank starts, which must not take itself for that rank if it imports mpi4py."""
+    launchers = ("PMI_", "PMIX_", "OMPI_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(launchers)} | {OPT_OUT: "1"}

@@ -1,0 +1,131 @@
+"""A process that holds some environments and does what it is asked with them, and its parent's handle on it.
+
+It is a new interpreter that gets its work by cloudpickle. Unlike a `multiprocessing` child, it does not run the user's
+script again, which therefore needs no `__main__` guard, and whatever that imports stays out of it.
+"""
+
+import contextlib
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+from rltf.distributed import child_environment
+from rltf.errors import RunError, UsageError
+
+GRACE_SECONDS = 2.0  # for its environments to close
+_PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from rltf.envs.worker_process import serve; serve(int(sys.argv[1]))"
+
+
+class WorkerTraceback(Exception):
+    """Shown as the cause of an error that was raised in a worker."""
+
+
+class Worker:
+    """Requests are answered in order. `ask` does not wait; `answer` waits for the one with that ticket."""
+
+    def __init__(self, name: str, shared_file: int) -> None:
+        self._name = name
+        self._connection, theirs = Pipe()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *sys.path],
+                stdin=subprocess.PIPE,  # Nothing is written to it. It closes when this process ends, however that is.
+                pass_fds=(theirs.fileno(), shared_file),
+                start_new_session=True,
+                env=child_environment(),
+            )
+        self._asked = self._answered = 0
+        self._answers: dict[int, bytes] = {}
+
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> int:
+        """Have it call `function(held, *arguments)`, where `held` is a dict that lasts as long as it does."""
+        try:
+            request = cloudpickle.dumps((function, arguments))
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(f"with env_workers, what goes to an environment must be picklable: {error}") from None
+        return self.send(request)
+
+    def send(self, request: bytes) -> int:
+        with contextlib.suppress(OSError):  # It has died, as the answer will say.
+            self._connection.send_bytes(request)
+        self._asked += 1
+        return self._asked
+
+    def answer(self, ticket: int) -> Any:
+        while self._answered < ticket:
+            try:
+                self._answers[self._answered + 1] = self._connection.recv_bytes()
+            except (EOFError, OSError):
+                raise RunError(f"{self._name} has died {self._ending()}") from None
+            self._answered += 1
+        result, trace = pickle.loads(self._answers.pop(ticket))
+        if trace:
+            raise result from WorkerTraceback(f"in {self._name}:\n{trace}")
+        return result
+
+    def dismiss(self) -> None:
+        assert self._process.stdin
+        self._connection.close()
+        self._process.stdin.close()
+
+    def join(self) -> None:
+        try:
+            self._process.wait(2 * GRACE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def _ending(self) -> str:
+        self.join()
+        status = self._process.returncode
+        return f"of {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+
+
+def serve(descriptor: int) -> None:
+    os.set_inheritable(descriptor, False)  # A simulator that it starts must not keep the connection open.
+    connection, held = Connection(descriptor), dict[str, Any]()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: None)  # A scheduler signals every process, and the run needs these to stop.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        with contextlib.suppress(EOFError, ConnectionError):
+            while True:
+                connection.send_bytes(_reply(connection.recv_bytes(), held))
+    finally:
+        if "envs" in held:
+            held["envs"].close()
+
+
+def _reply(request: bytes, held: dict[str, Any]) -> bytes:
+    try:
+        function, arguments = pickle.loads(request)
+        result = function(held, *arguments)
+        try:
+            return cloudpickle.dumps((result, ""))
+        except (TypeError, pickle.PicklingError) as error:
+            raise UsageError(f"with env_workers, what an environment gives back must be picklable: {error}") from None
+    except Exception as error:
+        trace = traceback.format_exc()
+        try:
+            pickle.loads(reply := cloudpickle.dumps((error, trace)))
+        except Exception:
+            reply = cloudpickle.dumps((RuntimeError(f"{type(error).__name__}: {error}"), trace))
+        return reply
+
+
+def _end_with_parent() -> None:
+    """Also if an environment is stuck in a step."""
+    os.read(0, 1)
+    time.sleep(GRACE_SECONDS)
+    os._exit(1)
