@@ -1,5 +1,6 @@
 """Small environments of the kinds that users write."""
 
+import time
 from typing import Any
 
 import gymnasium
@@ -67,3 +68,19 @@ def blind_cartpole() -> gymnasium.Env:
     env: Any = gymnasium.make("CartPole-v1", disable_env_checker=True)
     space = spaces.Box(env.observation_space.low[::2], env.observation_space.high[::2])
     return gymnasium.wrappers.TransformObservation(env, lambda observation: observation[::2], space)
+
+
+class Slow(gymnasium.Wrapper):
+    """CartPole as a slow simulator: each step also sleeps, or computes in Python, for some milliseconds."""
+
+    def __init__(self, sleep: float = 0, compute: float = 0) -> None:
+        super().__init__(gymnasium.make("CartPole-v1", disable_env_checker=True))
+        self._sleep, self._compute = sleep / 1000, compute / 1000
+
+    def step(self, action: Any) -> Any:
+        if self._sleep:
+            time.sleep(self._sleep)
+        end = time.thread_time() + self._compute
+        while time.thread_time() < end:
+            sum(range(200))
+        return self.env.step(action)

@@ -52,4 +52,5 @@ def in_parallel(function: Callable[[Any], Any], items: Iterable[Any], jobs: int)
 
 if __name__ == "__main__":
     module, _, name = sys.argv[1].rpartition(".")
-    print(json.dumps(getattr(importlib.import_module(f"bench.{module}"), name)(*json.loads(sys.argv[2]))))
+    result = getattr(importlib.import_module(f"bench.{module}"), name)(*json.loads(sys.argv[2]))
+    sys.stdout.write(f"{json.dumps(result)}\n")  # in one piece, since several ranks may print

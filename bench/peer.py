@@ -1,5 +1,6 @@
 """The peers' side of each comparison. It runs in their environment, which has no rltf."""
 
+import functools
 import importlib
 import time
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from bench.envs import Slow
 from bench.harness import MEMORY_SIZE, START_TRAIN, Case
 
 
@@ -43,6 +45,22 @@ def speed(case: Case, library: str, chunk: int, threads: int) -> dict[str, float
         "steps": agent.num_timesteps - steps,
         "updates": (agent._n_updates - updates) * minibatches,
     }
+
+
+def subprocess_rate(slowness: dict[str, float], count: int, settings: dict[str, Any], rollouts: int) -> float:
+    """Steps a second of SB3's PPO, with each slow environment in a process of its own."""
+    import torch
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import SubprocVecEnv
+
+    torch.set_num_threads(1)
+    envs = SubprocVecEnv([functools.partial(Slow, **slowness)] * count, start_method="fork")
+    agent = PPO("MlpPolicy", envs, seed=0, device="cpu", **settings).learn(1)
+    steps, start = agent.num_timesteps, time.perf_counter()
+    agent.learn(rollouts * steps, reset_num_timesteps=False)
+    rate = (agent.num_timesteps - steps) / (time.perf_counter() - start)
+    envs.close()
+    return rate
 
 
 def rltools_speed(case: Case) -> dict[str, float]:

@@ -39,6 +39,8 @@ def contenders(case: Case, large: bool, peers: bool) -> dict[str, tuple[Any, ...
         found["rltf prioritised"] = ("speed.own_speed", case, {"prioritized": True})
     if case["agent"] == "ppo":
         found["rltf overlap"] = ("speed.own_speed", case, {"overlap": True})
+    if case["agent"] == "ppo" and "hidden" not in case:
+        found["rltf workers"] = ("speed.own_speed", case, {"env_workers": 1, "env_groups": 2})
     if not peers:
         return found
     cores = os.cpu_count() or 1

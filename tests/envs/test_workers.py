@@ -99,7 +99,7 @@ def test_an_error_keeps_its_type_and_traceback_and_training_can_go_on():
                 raise KeyError("the environment's own")
             return super().step(action)
 
-    with make(AgentFake, Failing, env_groups=2, **TWO) as agent:
+    with make(AgentFake, Failing, n_envs=2, env_workers=2, env_groups=2) as agent:
         with pytest.raises(KeyError, match="the environment's own") as raised:
             agent.train()
         assert "worker of environment 0" in str(raised.value.__cause__) and "in step" in str(raised.value.__cause__)
