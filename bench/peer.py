@@ -3,6 +3,7 @@
 import functools
 import importlib
 import time
+import timeit
 from typing import Any
 
 import gymnasium
@@ -61,6 +62,18 @@ def subprocess_rate(slowness: dict[str, float], count: int, settings: dict[str, 
     rate = (agent.num_timesteps - steps) / (time.perf_counter() - start)
     envs.close()
     return rate
+
+
+def predict_microseconds(name: str, env: str) -> float:
+    import stable_baselines3
+    import torch
+
+    torch.set_num_threads(1)
+    agent = getattr(stable_baselines3, name.upper())(
+        "MlpPolicy", env, policy_kwargs={"net_arch": [64, 64]}, device="cpu"
+    )
+    obs = agent.observation_space.sample()
+    return 1e3 * float(np.median(timeit.repeat(lambda: agent.predict(obs, deterministic=True), number=1000, repeat=5)))
 
 
 def rltools_speed(case: Case) -> dict[str, float]:

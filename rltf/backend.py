@@ -7,6 +7,7 @@ import os
 import platform
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from types import ModuleType
@@ -25,23 +26,32 @@ Precision = Literal["float32", "bfloat16"]
 SMALL_WORK = 4_000_000
 
 
-@functools.cache
-def _tensorflow() -> ModuleType:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    # oneDNN's banner ignores the log level and is written from C++, so the descriptor itself is muted.
+@contextlib.contextmanager
+def muted_stderr() -> Iterator[None]:
+    """For what C++ writes regardless of any log level."""
     sys.stderr.flush()
     stderr, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
-    collecting = gc.isenabled()
     try:
         os.dup2(null, 2)
-        gc.disable()  # The import makes a million objects and no garbage.
-        import tensorflow
+        yield
     finally:
-        if collecting:
-            gc.enable()
+        sys.stderr.flush()
         os.dup2(stderr, 2)
         os.close(stderr)
         os.close(null)
+
+
+@functools.cache
+def _tensorflow() -> ModuleType:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    collecting = gc.isenabled()
+    try:
+        gc.disable()  # The import makes a million objects and no garbage.
+        with muted_stderr():  # oneDNN's banner
+            import tensorflow
+    finally:
+        if collecting:
+            gc.enable()
     return tensorflow
 
 

@@ -3,11 +3,12 @@
 All of them but `abort_at_exit` are collective: every rank must call them in the same order, one thread at a time.
 """
 
+import atexit
 import contextlib
 import functools
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +20,14 @@ T = TypeVar("T")
 OPT_OUT = "RLTF_NO_MPI"
 # Where MPICH and Intel MPI, Open MPI, MVAPICH and srun say how many processes they started.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+class SharedRefusal(UsageError):
+    """Raised on all ranks at once."""
+
+
+class _Gone:
+    """What a rank gives to a last `gather` as it exits."""
 
 
 class Ranks:
@@ -51,12 +60,31 @@ class Ranks:
         return values if self.size == 1 else self.sum(values) / (self.size - self.tests)
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's, in their order."""
-        return [value] if self.size == 1 else self._usable().allgather(value)
+        """Every rank's, in their order. All work together begins with this, so it is here that one is missed."""
+        if self.size == 1:
+            return [value]
+        values = self._usable().allgather(value)
+        for rank in (rank for rank, theirs in enumerate(values) if theirs is _Gone is not value):
+            self.abort_at_exit()
+            raise RunError(f"rank {rank} has exited, and the others cannot go on without it")
+        return values
 
     def leaders(self, value: T) -> T:
         """The first rank's."""
-        return value if self.size == 1 else self._usable().bcast(value)
+        return self.gather(value if self.leads else None)[0]  # type: ignore[return-value]
+
+    def lead(self, work: Callable[[], None]) -> None:
+        """The first rank does it. If that finds wrong input, all raise its error, and may catch it."""
+        refusal = None
+        try:
+            if self.leads:
+                work()
+        except UsageError as error:
+            if self.size == 1:
+                raise
+            refusal = str(error)
+        if (refusal := self.leaders(refusal)) is not None:
+            raise SharedRefusal(refusal)
 
     def abort_at_exit(self, status: int = 1) -> None:
         """Have this process end the others with it. Otherwise they would wait for it for ever."""
@@ -66,12 +94,20 @@ class Ranks:
             self._failed = True
             set_abort_status(status)
 
+    def leave(self) -> None:
+        from mpi4py import MPI
+
+        if not (self._failed or MPI.Is_finalized()):
+            self.gather(_Gone)
+
     @contextlib.contextmanager
     def together(self, tests: int = 0) -> Iterator[None]:
         """For work that the other ranks cannot finish if this one leaves it."""
         outer, self.tests = self.tests, tests
         try:
             yield
+        except SharedRefusal:
+            raise
         except BaseException:
             self.abort_at_exit()
             raise
@@ -121,6 +157,7 @@ def world() -> Ranks:
             ranks.abort_at_exit()
 
     sys.excepthook = report_and_abort
+    atexit.register(ranks.leave)
     return ranks
 
 

@@ -1,7 +1,10 @@
 """The errors that rltf explains itself, which the command line shows without a traceback."""
 
 import difflib
+import importlib
+import importlib.util
 from collections.abc import Iterable
+from typing import Any
 
 import psutil
 
@@ -25,3 +28,18 @@ def require_memory(needed: int, what: str, remedy: str) -> None:
     """Refuse at the start what would run out of memory later."""
     if needed > (total := psutil.virtual_memory().total):
         raise UsageError(f"{what} needs {needed / 1e9:,.1f} GB, and this machine has {total / 1e9:,.1f} GB; {remedy}")
+
+
+def missing_extra(what: str, extra: str) -> UsageError:
+    return UsageError(f'{what}: run `pip install ".[{extra}]"` in the rltf checkout')
+
+
+def require_extra(module: str, extra: str) -> None:
+    """Refuse to go on without an optional package, without taking the time to import it."""
+    if importlib.util.find_spec(package := module.partition(".")[0]) is None:
+        raise missing_extra(f"this needs {package}, which is not installed", extra)
+
+
+def import_extra(module: str, extra: str) -> Any:
+    require_extra(module, extra)
+    return importlib.import_module(module)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +15,7 @@ from rltf.agents.archive import Archive
 from rltf.agents.collector import Collector
 from rltf.agents.config import AgentConfig
 from rltf.agents.environments import Environments
-from rltf.agents.evaluation import Evaluation, Moment, run_episodes
+from rltf.agents.evaluation import Evaluation, Moment, OnStep, run_episodes
 from rltf.agents.history import History, push, remember
 from rltf.agents.pretraining import demonstrations_for, pretrain
 from rltf.agents.setup import Setup
@@ -27,7 +26,7 @@ from rltf.distributed import world
 from rltf.envs.atari import is_atari, is_emulated
 from rltf.envs.base import Envs, Episode
 from rltf.envs.observations import Frames, batch_size
-from rltf.errors import RunError, UsageError, require_memory
+from rltf.errors import RunError, UsageError, require_extra, require_memory
 from rltf.memory.store import StepStore
 from rltf.models import Model
 from rltf.models.actor import Actor
@@ -188,11 +187,12 @@ class Agent(Stateful, ABC):
         seed: int | None = None,
         deterministic: bool = True,
         stopping: Callable[[], bool] = bool,
+        on_step: OnStep | None = None,
         on_episode: Callable[[list[Moment]], None] | None = None,
     ) -> Evaluation:
         """Play whole episodes, leaving training untouched. The same `seed` gives the same starts.
 
-        `on_episode` is given each one's steps.
+        `on_step` is called before each step, and `on_episode` is given each one's steps.
         """
         self._require_open()
         episodes = check_count("episodes", episodes, least=1)
@@ -203,7 +203,9 @@ class Agent(Stateful, ABC):
         def play(envs: Envs) -> Evaluation:
             with one_blas_thread(), envs.visiting(wrapper_states), seeded_random(streams.seed("random")):
                 actions = self.action_type(envs.action_space)
-                return run_episodes(envs, actions, policy, episodes, streams, self.config, stopping, on_episode)
+                return run_episodes(
+                    envs, actions, policy, episodes, streams, self.config, stopping, on_step, on_episode
+                )
 
         evaluation = self.collector.borrow(play) if self.setup.single_env else play(self.environments.evaluation)
         if evaluation.cut_short:
@@ -355,16 +357,6 @@ class Agent(Stateful, ABC):
                 raise RunError(f"by step {step}, training gave the policy NaN or infinite weights")
             self.actor.publish(self.learner.acting)
 
-    def require_agreement(self, **more: Any) -> None:
-        """Refuse ranks whose settings or weights differ. They would wait for each other, or drift apart."""
-        if self.ranks.size > 1:
-            own = self.config.model_dump(mode="json") | more | {"weights": zlib.crc32(self.actor.parameters.tobytes())}
-            for rank, theirs in enumerate(everyone := self.ranks.gather(own)):
-                for name in (name for name, value in everyone[0].items() if theirs.get(name) != value):
-                    if name == "weights":
-                        raise UsageError(f"rank {rank} has other weights than rank 0; give network= as a function")
-                    raise UsageError(f"{name} is {everyone[0][name]} on rank 0, but {theirs.get(name)} on rank {rank}")
-
     # The rest
 
     def _check_environments(self, saved: SavedRun | None, writes: bool) -> None:
@@ -372,6 +364,10 @@ class Agent(Stateful, ABC):
         will_train, fresh = saved is None or saved.in_place or writes, not (saved and saved.checkpoint)
         if will_train or (saved and not saved.acting_only and "env" in {*self.setup.chosen, *self.setup.objects}):
             self.environments.training  # noqa: B018
+        if self.config.tensorboard and (writes or (saved and saved.in_place)):
+            require_extra("tensorboard", "tensorboard")
+        elif "tensorboard" in self.setup.given and self.config.tensorboard:
+            raise UsageError("tensorboard needs a model_dir to write to")
         if will_train:
             if fresh and self.config.test_ranks >= self.ranks.size:
                 raise UsageError(f"{label('test_ranks')} must be less than the number of ranks, {self.ranks.size}")

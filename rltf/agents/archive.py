@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from rltf.backend import describe_runtime, tf
+from rltf.distributed import SharedRefusal
 from rltf.envs.spaces import build_space
 from rltf.errors import RunError, UsageError
-from rltf.runs.directory import RunDirectory
+from rltf.monitoring.tensorboard import TensorBoard
+from rltf.runs.directory import TENSORBOARD, RunDirectory
 from rltf.runs.saved_run import SavedRun
 from rltf.state import State
 
@@ -29,6 +32,7 @@ class Archive:
         self._agent = agent
         self.directory: RunDirectory | None = None
         self.saved_step = 0  # of the newest checkpoint in the run's own directory
+        self._tensorboard: TensorBoard | None = None
         self._fresh = False  # whether this agent began the directory
         self._loading: SavedRun | None = None
         self._best: State | None = None
@@ -45,7 +49,7 @@ class Archive:
     def take_directory(self, saved: SavedRun | None, directory: RunDirectory | bool | None) -> None:
         """And then its directory; for True, a new default one."""
         if directory or (saved and saved.in_place):
-            self._agent.require_agreement()
+            self.require_agreement()
             self._agent.training.require_rates(self._agent.config.max_steps)
         if saved and saved.in_place and saved.checkpoint:
             self._continue_in(saved)
@@ -55,6 +59,29 @@ class Archive:
             self._start_in(directory)
         elif directory:
             self._start_in(RunDirectory.create_default(self._agent.name, self._agent.env_name))
+        if self.directory and self._agent.config.tensorboard and self._agent.ranks.leads:
+            settings = {"agent": self._agent.name} | self._agent.config.model_dump(mode="json")
+            with self.writing():
+                self._tensorboard = TensorBoard(self.directory.path / TENSORBOARD, self._agent.step, settings)
+
+    def require_agreement(self, **more: Any) -> None:
+        """Refuse ranks whose settings, steps or weights differ. They would wait for each other, or drift apart."""
+        agent = self._agent
+        if agent.ranks.size == 1:
+            return
+        own = (
+            agent.config.model_dump(mode="json")
+            | {"the step (which damage to a checkpoint can cause)": agent.step}
+            | more
+        )
+        everyone = agent.ranks.gather(own | {"weights": zlib.crc32(agent.actor.parameters.tobytes())})
+        for rank, theirs in enumerate(everyone):
+            for name in (name for name, value in everyone[0].items() if theirs.get(name) != value):
+                if name == "weights":
+                    raise SharedRefusal(f"rank {rank} has other weights than rank 0; give network= as a function")
+                raise SharedRefusal(f"{name} is {everyone[0][name]} on rank 0, but {theirs.get(name)} on rank {rank}")
+        if not all(agent.ranks.gather(self._best is not None)):  # A part of it was damaged.
+            self._best = None
 
     def _start_from(self, source: SavedRun) -> None:
         """Take another run's networks and normalisers."""
@@ -116,7 +143,7 @@ class Archive:
         if not saved.in_place:
             self._rewind_logs(saved)
         try:
-            best = checkpoints.newest(agent.console.note, best=True, together=True)
+            best = checkpoints.newest(agent.console.note, best=True)
         except UsageError:
             best = None
             agent.console.note("The best checkpoint is damaged; the next evaluation will replace it.")
@@ -136,6 +163,7 @@ class Archive:
     def _start_in(self, directory: RunDirectory, locked: bool = False) -> None:
         """Make `directory` the run's own, with a first checkpoint."""
         self.finish_loading()
+        self.require_agreement()
         if not locked:
             directory.lock()
             try:
@@ -156,6 +184,7 @@ class Archive:
     def save(self, path: str | Path) -> Path:
         directory = RunDirectory(path)
         self.finish_loading()
+        self.require_agreement()
         self._agent.training.mend()
         if self.directory and directory.path == self.directory.path:
             return self._checkpoint(self.directory)
@@ -190,6 +219,12 @@ class Archive:
                 with self.writing():
                     self.directory.checkpoints.write_best(self._best)
 
+    def show(self, row: dict[str, float]) -> None:
+        """Add a row of statistics, and the weights as they are, to TensorBoard if that is on."""
+        if self._tensorboard:
+            with self.writing():
+                self._tensorboard.add(self._agent.step, row, self._agent.model.trained_tensors())
+
     def record(self, step: int, name: str, arrays: dict[str, np.ndarray]) -> None:
         """At the hand-over of `step`, write arrays for the user to look at."""
         if self.directory:
@@ -212,6 +247,9 @@ class Archive:
     def close(self) -> None:
         for log in self._agent.monitor.logs.values():
             log.close()
+        if self._tensorboard:
+            with contextlib.suppress(OSError):  # Every event was flushed when it came.
+                self._tensorboard.close()
         if self.directory:
             self.directory.unlock()
 

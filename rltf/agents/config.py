@@ -30,6 +30,7 @@ class RunSettings(Settings):
     final_episodes: Count = setting(
         10, "episodes behind the score that the command prints at its end; 0 for none", ge=0
     )
+    tensorboard: bool = setting(False, "also write statistics, settings and histograms of the weights to tensorboard/")
     test_ranks: Count = setting(
         0, "under MPI, how many of the ranks are logged and never trained on", ge=0, fixed="run"
     )

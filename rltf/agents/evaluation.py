@@ -18,6 +18,8 @@ from rltf.streams import Streams
 
 RECENT_STEPS = 256
 
+OnStep = Callable[[Envs, Frames, np.ndarray], None]  # the environments, their stacks, and the actions chosen
+
 
 class Abandoned(Exception):
     """An evaluation was given up, because the run is stopping."""
@@ -60,6 +62,7 @@ def run_episodes(
     streams: Streams,
     config: AgentConfig,
     stopping: Callable[[], bool],
+    on_step: OnStep | None,
     on_episode: Callable[[list[Moment]], None] | None,
 ) -> Evaluation:
     """Each environment plays a fixed share of the episodes, so that short ones are not over-counted."""
@@ -81,6 +84,8 @@ def run_episodes(
             chosen, state = policy(stacks)
             history = remember(stacks, state)
             recent.append((stacks, chosen))
+            if on_step:
+                on_step(envs, stacks, chosen)
             effects = envs.step(actions.to_env(chosen))
         except RunError as error:
             raise RunError(f"in an evaluation, {error}") from None

@@ -141,6 +141,11 @@ class Setup:
         return ConfigFile(settings, agent_name(self._agent_type), sorted({*self.objects, *self.missing}))
 
     @property
+    def continues(self) -> bool:
+        """Whether the settings are those of a saved run."""
+        return self._saved is not None
+
+    @property
     def single_env(self) -> bool:
         """Whether there is no second environment to evaluate on: an instance is never cloned, nor is hardware."""
         separate = self.config.eval_env or "eval_env" in self.objects

@@ -84,9 +84,9 @@ class Training(Stateful):
     def _begin(self, target: int) -> None:
         agent = self._agent
         agent.archive.finish_loading()
+        agent.archive.require_agreement(steps=target)
         self.mend()
         agent.collector.resume()
-        agent.require_agreement(step=self.step, steps=target)
         self.target, self.stop_requested, self.running = target, False, True
         self._own_steps = agent.environments.training.steps
         self._saved_here = all(agent.ranks.gather(self.step == agent.archive.saved_step and not self.callbacks.active))
@@ -136,6 +136,7 @@ class Training(Stateful):
                 self._periodic_work()
         if not self._saved_here:
             self._checkpoint()
+        agent.ranks.gather(None)  # A signal may end a rank as it leaves, and the launcher the others with it.
 
     def _stopping(self) -> bool:
         """A signal or a `stop` on any rank is one on all."""
@@ -220,6 +221,7 @@ class Training(Stateful):
                 agent.console.note(f"No episode's last info has had the key {key!r} so far.")
         with agent.archive.writing():
             row = agent.monitor.log(self.step, agent.updates, statistics)
+        agent.archive.show(row)
         agent.console.table(row)
         self._call("on_log", row)
 

@@ -1,5 +1,6 @@
 """What the commands that play whole episodes share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from rltf.agents.evaluation import Evaluation
@@ -10,7 +11,7 @@ from rltf.runs.saved_run import SavedRun
 from rltf.settings import check_count
 
 
-def add_episode_flags(parser: Parser, episodes: int) -> None:
+def add_episode_flags(parser: Parser, episodes: int, without: Sequence[str] = ()) -> None:
     parser.add_argument("directory", metavar="DIR", help="the run's directory")
     parser.add_argument("--episodes", metavar="N", default=episodes, help=f"how many to play (default: {episodes})")
     parser.add_argument("--seed", metavar="N", default=0, help="seed of the episodes' starts (default: 0)")
@@ -25,6 +26,7 @@ def add_episode_flags(parser: Parser, episodes: int) -> None:
             "eval_env",
             "eval_env_kwargs",
             *EnvSettings.fixed_by("network"),
+            *without,
         ),
     )
 

@@ -7,6 +7,7 @@ from typing import Any, Literal, NoReturn
 
 from pydantic.fields import FieldInfo
 
+from rltf.agents import AGENTS
 from rltf.errors import UsageError, did_you_mean
 from rltf.settings import Settings, flag
 
@@ -18,14 +19,11 @@ class Parser(argparse.ArgumentParser):
         super().__init__(prog, f"{prog} {usage}", description, allow_abbrev=False, argument_default=argparse.SUPPRESS)
 
     def add_settings(self, config_type: type[Settings], without: Sequence[str] = ()) -> None:
-        """A group of flags for each class that declares settings, titled by its docstring."""
-        remaining = {name: field for name, field in config_type.model_fields.items() if name not in without}
-        for declarer in reversed(config_type.__mro__):
-            if names := [name for name in vars(declarer).get("__annotations__", ()) if name in remaining]:
-                group = self.add_argument_group((declarer.__doc__ or declarer.__name__).splitlines()[0])
-                for name in names:
-                    field = remaining.pop(name)
-                    group.add_argument(flag(name), dest=name, help=_help(field), **_form(field))
+        for title, fields in groups_of(config_type):
+            group = self.add_argument_group(title)
+            for name, field in fields.items():
+                if name not in without:
+                    group.add_argument(flag(name), dest=name, help=_help(field), **value_form(field))
 
     def typed(self, arguments: Sequence[str]) -> dict[str, Any]:
         values, unknown = self.parse_known_args(arguments)
@@ -40,7 +38,17 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}; see {self.prog} --help")
 
 
-def _form(field: FieldInfo) -> dict[str, Any]:
+def groups_of(config_type: type[Settings]) -> list[tuple[str, dict[str, FieldInfo]]]:
+    """The settings by the class that declares them, titled by its docstring."""
+    remaining, groups = dict(config_type.model_fields), []
+    for declarer in reversed(config_type.__mro__):
+        if names := [name for name in vars(declarer).get("__annotations__", ()) if name in remaining]:
+            title = (declarer.__doc__ or declarer.__name__).splitlines()[0]
+            groups.append((title, {name: remaining.pop(name) for name in names}))
+    return groups
+
+
+def value_form(field: FieldInfo) -> dict[str, Any]:
     kind = field.annotation
     if kind is bool:
         return {"action": argparse.BooleanOptionalAction}
@@ -56,3 +64,23 @@ def _form(field: FieldInfo) -> dict[str, Any]:
 def _help(field: FieldInfo) -> str:
     default = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
     return ((field.description or "") + ("" if default in ("", {}) else f" (default: {default})")).replace("%", "%%")
+
+
+def split_agent(command: str, arguments: Sequence[str]) -> tuple[str, list[str]] | None:
+    """The agent's name and the flags after it; or None, after printing the help that was asked for."""
+    name, *rest = arguments or [""]
+    agents = f"AGENT is {', '.join(AGENTS)}, or your own module:Class"
+    if name in ("-h", "--help"):
+        print(
+            f"usage: rltf {command} AGENT --env ID [flags]\n\n{agents}.\nrltf {command} AGENT --help lists the flags."
+        )
+        return None
+    if not name or name.startswith("-"):
+        raise UsageError(f"write rltf {command} AGENT --env ID, where {agents}")
+    return name, rest
+
+
+def add_preset_flags(parser: Parser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings, such as a run's config.toml")
+    parser.add_argument("--preset", metavar="NAME", help="start from this preset instead of the environment's")
+    parser.add_argument("--no-preset", dest="preset", action="store_false", help="start from the defaults alone")

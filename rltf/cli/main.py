@@ -5,11 +5,19 @@ import sys
 from collections.abc import Sequence
 
 from rltf.agents.signals import STOP_SIGNALS
-from rltf.cli import evaluate, play, train
-from rltf.distributed import started_ranks
+from rltf.cli import compare, evaluate, export, play, plot, train, tune
+from rltf.distributed import SharedRefusal, started_ranks
 from rltf.errors import RunError, UsageError, did_you_mean
 
-COMMANDS = {"train": train, "eval": evaluate, "play": play}
+COMMANDS = {
+    "train": train,
+    "eval": evaluate,
+    "play": play,
+    "plot": plot,
+    "compare": compare,
+    "export": export,
+    "tune": tune,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -41,9 +49,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             )
     except (UsageError, RunError) as error:
         status, ranks = 2 if isinstance(error, UsageError) else 1, started_ranks()
-        where = f" on rank {ranks.rank}" if ranks.size > 1 else ""
-        sys.stderr.write("\n".join([f"rltf: error{where}: {error}", *getattr(error, "__notes__", ()), ""]))
-        ranks.abort_at_exit(status)
+        own = ranks.size > 1 and not isinstance(error, SharedRefusal)
+        if own or ranks.leads:
+            first_line = f"rltf: error{f' on rank {ranks.rank}' * own}: {error}"
+            sys.stderr.write("\n".join([first_line, *getattr(error, "__notes__", ()), ""]))
+        if own:
+            ranks.abort_at_exit(status)
         return status
     except KeyboardInterrupt:
         return 128 + received[-1]
@@ -54,5 +65,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _usage() -> str:
-    lines = [f"  {name:<8}{command.__doc__}" for name, command in COMMANDS.items()]
+    lines = [f"  {name:<9}{command.__doc__}" for name, command in COMMANDS.items()]
     return "\n".join(["usage: rltf COMMAND ...", "", *lines, "", "rltf COMMAND --help lists a command's flags."])

@@ -1,25 +1,50 @@
-"""Show a run's policy in a window, or record its episodes."""
+"""Show a run's policy in a window, film it, or record its episodes."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from rltf.cli.episodes import add_episode_flags, describe, take_episode_flags
 from rltf.cli.flags import Parser
+from rltf.errors import UsageError
+from rltf.monitoring.files import require_new_file
+from rltf.workflows import film
 from rltf.workflows.load import open_agent
-from rltf.workflows.record import record, require_new_file
+from rltf.workflows.overlays import OVERLAYS
+from rltf.workflows.record import record
 
 
 def run(arguments: Sequence[str]) -> None:
     parser = Parser("rltf play", "DIR [flags]", __doc__)
-    parser.add_argument(
-        "--record", metavar="FILE.npz", help="keep the observations and actions, for --pretrain, and open no window"
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--video", type=_path, metavar="FILE", help="film it, into a new .mp4, .webm or .gif")
+    instead.add_argument(
+        "--record", type=_path, metavar="FILE.npz", help="keep the observations and actions, for --pretrain"
     )
-    add_episode_flags(parser, episodes=10)
+    parser.add_argument("--overlay", nargs="+", choices=OVERLAYS, help="draw these over an rnd agent's pictures")
+    add_episode_flags(parser, episodes=3, without=["render"])
     flags = parser.typed(arguments)
-    path = Path(flags.pop("record")).expanduser() if "record" in flags else None
-    if path:
-        require_new_file(path)
+    video, recording, overlays = flags.pop("video", None), flags.pop("record", None), flags.pop("overlay", ())
+    if recording and overlays:
+        raise UsageError("--overlay draws on a window or a video, and --record makes neither")
     saved, options = take_episode_flags(flags)
-    with open_agent(saved, **{"render": "none" if path else "eval", **flags}) as agent:
-        evaluation = record(agent, path, **options) if path else agent.evaluate(**options)
+    if recording:
+        require_new_file(recording)
+    elif video:
+        film.check_video_path(video)
+        film.choose_renderer()
+    elif not film.has_display():
+        raise UsageError("there is no display to open a window on; --video FILE.mp4 films the policy instead")
+    with open_agent(saved, render="none" if recording else "film" if video or overlays else "eval", **flags) as agent:
+        if recording:
+            evaluation = record(agent, recording, **options)
+        elif video or overlays:
+            with film.video(video) if video else film.window() as show:
+                evaluation = film.film(agent, show, overlays, **options)
+        else:
+            evaluation = agent.evaluate(**options)
+    path = recording or video
     print(describe(evaluation) + (f"; their {sum(evaluation.lengths):,} steps are in {path}" if path else ""))
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()

@@ -1,34 +1,34 @@
 """Train an agent, or continue a run."""
 
 import math
-import os
-import shlex
-import shutil
-import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from rltf.agents import AGENTS, Agent
+from rltf.agents import Agent
 from rltf.agents.setup import agent_name
+from rltf.cli import seeds
 from rltf.cli.episodes import describe
-from rltf.cli.flags import Parser
-from rltf.envs.names import module_of
+from rltf.cli.flags import Parser, add_preset_flags, split_agent
+from rltf.cli.hints import command_line, import_flags, modules_of
 from rltf.errors import UsageError
+from rltf.monitoring.console import BRIEF
 from rltf.settings import flag
 from rltf.workflows.load import find_agent, load
 
 
 def run(arguments: Sequence[str]) -> None:
-    name, *rest = arguments or [""]
-    agents = f"AGENT is {', '.join(AGENTS)}, or your own module:Class"
-    if name in ("-h", "--help"):
-        return print(f"usage: rltf train AGENT --env ID [flags]\n\n{agents}.\nrltf train AGENT --help lists the flags.")
-    if not name or name.startswith("-"):
-        raise UsageError(f"write rltf train AGENT --env ID, where {agents}")
-    agent_type = find_agent(name)
-    with _open(agent_type, _parser(name, agent_type).typed(rest)) as agent:
-        _train(agent)
+    if not (split := split_agent("train", arguments)):
+        return
+    agent_type = find_agent(split[0])
+    flags = _parser(split[0], agent_type).typed(split[1])
+    _refuse_mixtures(flags)
+    if "seeds" in flags:
+        seeds.start(agent_type, flags)
+    elif "restore" in flags and seeds.seed_runs(flags["restore"]):
+        seeds.restore(agent_type, flags)
+    else:
+        with _open(agent_type, flags) as agent:
+            _train(agent)
 
 
 def _parser(name: str, agent_type: type[Agent]) -> Parser:
@@ -41,34 +41,40 @@ def _parser(name: str, agent_type: type[Agent]) -> Parser:
     )
     parser.add_argument("--restore", metavar="DIR", help="continue that run in place, with its own settings")
     parser.add_argument("--empty-buffer", action="store_true", help="with --restore: go on without the replay buffer")
-    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings, such as a run's config.toml")
-    parser.add_argument("--preset", metavar="NAME", help="start from this preset instead of the environment's")
-    parser.add_argument("--no-preset", dest="preset", action="store_false", help="start from the defaults alone")
+    parser.add_argument("--seeds", nargs="+", metavar="N", help="make a run for each, as seed_N in the directory")
+    parser.add_argument("--jobs", metavar="N", help="how many of those runs train at a time (default: 1)")
+    add_preset_flags(parser)
     parser.add_argument("--verbose", type=int, choices=(0, 1), help="0 prints nothing but errors")
+    parser.add_argument("--brief", dest="verbose", action="store_const", const=BRIEF, help="a line for each table")
     parser.add_settings(agent_type.config_type)
     return parser
 
 
-def _open(agent_type: type[Agent], flags: dict[str, Any]) -> Agent:
+def _refuse_mixtures(flags: dict[str, Any]) -> None:
     for name in flags if "pretrain" not in flags and "config" not in flags else ():
         if name.startswith("pretrain_"):
             raise UsageError(f"{flag(name)} goes with --pretrain")
+    if "restore" not in flags and "empty_buffer" in flags:
+        raise UsageError("--empty-buffer goes with --restore")
+    if "restore" in flags and ("preset" in flags or "seeds" in flags):
+        raise UsageError("--restore continues a run with its own settings, so it takes no preset and no seeds")
+
+
+def _open(agent_type: type[Agent], flags: dict[str, Any]) -> Agent:
+    if "jobs" in flags:
+        raise UsageError("--jobs goes with --seeds, or with --restore of the directory that --seeds made")
     if "restore" not in flags:
-        if "empty_buffer" in flags:
-            raise UsageError("--empty-buffer goes with --restore")
         return agent_type(**{"model_dir": True, **flags})
-    if "preset" in flags:
-        raise UsageError("--restore continues a run with its own settings, so it takes no preset")
     path = flags.pop("restore")
     return load(path, agent_type=agent_type, **{"model_dir": path, **flags})
 
 
 def _train(agent: Agent) -> None:
-    config, plan, say = agent.config, agent.model.plan, agent.console.say
+    config, plan, say, detail = agent.config, agent.model.plan, agent.console.say, agent.console.detail
     preset = f"preset {agent.setup.preset}" if agent.setup.preset else "no preset"
-    start = f"from step {agent.step:,}" if agent.step else f"with {preset}"
+    start = f"from step {agent.step:,}" if agent.setup.continues else f"with {preset}"
     say(f"Training {agent.name} on {agent.env_name} {start}, seed {config.seed}, to step {config.max_steps:,}")
-    say(f"Run directory: {agent.model_dir} ({plan.engine}, {plan.precision})")
+    detail(f"Run directory: {agent.model_dir} ({plan.engine}, {plan.precision})")
     resume = _command(agent, "train", agent_name(type(agent)), "--restore", str(agent.model_dir))
     if agent.ranks.size > 1:
         resume = f"mpiexec -n {agent.ranks.size} {resume}"
@@ -82,25 +88,20 @@ def _train(agent: Agent) -> None:
             scored = "" if math.isnan(score) else f": mean return {score:.4g} in the last training episodes"
             say(f"Finished at step {agent.step:,}{scored}")
     except KeyboardInterrupt:
-        agent.console.note(
-            f"Stopped; the newest checkpoint is at step {agent.archive.saved_step:,}. Continue with:\n  {resume}"
-        )
+        stopped = f"Stopped; the newest checkpoint is at step {agent.archive.saved_step:,}."
+        agent.console.note(stopped if agent.console.brief else f"{stopped} Continue with:\n  {resume}")
         raise
     except Exception as error:
         if isinstance(error, UsageError) and agent.archive.discard():
             raise
         error.add_note(
             f"The newest checkpoint is at step {agent.archive.saved_step:,}. Continue from it with:\n  {resume}"
+            + f"\nTo start over with other settings, delete {agent.model_dir}." * (not agent.step)
         )
         raise
-    say(f"Evaluate it:\n  {_command(agent, 'eval', str(agent.model_dir), '--episodes', '100')}")
-    say(f"Train it further:\n  {resume} --max-steps {2 * agent.step or config.schedule_steps}")
+    detail(f"Evaluate it:\n  {_command(agent, 'eval', str(agent.model_dir), '--episodes', '100')}")
+    detail(f"Train it further:\n  {resume} --max-steps {2 * agent.step or config.schedule_steps}")
 
 
 def _command(agent: Agent, *words: str) -> str:
-    """A command that works in the user's shell, whether or not the virtual environment is active there."""
-    found = shutil.which("rltf")
-    on_path = found is not None and Path(found).parent == Path(sys.executable).parent
-    program = ["rltf"] if on_path else [min(sys.executable, os.path.relpath(sys.executable), key=len), "-m", "rltf"]
-    modules = dict.fromkeys(filter(None, [module_of(agent_name(type(agent))), *agent.setup.modules()]))
-    return shlex.join([*program, *words, *(word for module in modules for word in ("--import", module))])
+    return command_line(*words, *import_flags(modules_of(agent)))

@@ -74,6 +74,11 @@ class ContinuousActions(ActionSpec):
         self._whole = np.dtype(space.dtype).kind != "f"
 
     @property
+    def scaling(self) -> np.ndarray:
+        """[4, size]: `to_env` multiplies by the first, adds the second, and clips to the last two."""
+        return np.array([self._radius, self._centre, self._low, self._high])
+
+    @property
     def limits(self) -> np.ndarray:
         """The lowest and the highest action, [2, size], in the policy's units."""
         return self.from_env(np.clip([self.space.low, self.space.high], -_UNBOUNDED, _UNBOUNDED, dtype=np.float64), 2)
@@ -124,18 +129,18 @@ class Choices(ActionSpec):
     def __init__(self, space: spaces.Space) -> None:
         self.space, self.counts = space, choice_counts(space)
         self.size, self.shape = sum(self.counts), (len(self.counts),)
-        self._start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
+        self.start = np.ravel(getattr(space, "start", 0)).astype(np.int64)
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
-        return (actions + self._start).astype(self.space.dtype).reshape(-1, *self.space.shape)
+        return (actions + self.start).astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def from_env(self, actions: Any, count: int) -> np.ndarray:
         if not self.holds(rows := self._rows(actions, count)).all():
             raise UsageError(f"expected {count} actions of {self.space}, not {reprlib.repr(actions)}")
-        return (rows - self._start).astype(np.int64).reshape(count, *self.shape)
+        return (rows - self.start).astype(np.int64).reshape(count, *self.shape)
 
     def holds(self, actions: np.ndarray) -> np.ndarray:
-        indices = actions - self._start
+        indices = actions - self.start
         return ((indices >= 0) & (indices < self.counts) & (indices == np.floor(indices))).all(axis=1)
 
     def places(self, actions: np.ndarray) -> np.ndarray:

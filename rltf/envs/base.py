@@ -195,7 +195,7 @@ class Envs(ABC):
 
     @contextlib.contextmanager
     def own_random(self) -> Iterator[None]:
-        """Serve Python's `random` module from a stream of these environments, wherever one has none of its own."""
+        """Protect the caller's sequence in Python's `random` module. A vector environment draws from this one."""
         outer = random.getstate()
         random.setstate(self._random)
         try:

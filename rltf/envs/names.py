@@ -1,5 +1,6 @@
 """From the names that users type (ids, module:function, module:Class=JSON) to the things that they name."""
 
+import contextlib
 import dataclasses
 import functools
 import importlib
@@ -11,11 +12,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import gymnasium
 from gymnasium.envs.registration import get_env_id, load_env_creator, parse_env_id
 
 from rltf.envs.atari import register_games
-from rltf.errors import UsageError, did_you_mean
+from rltf.errors import UsageError, did_you_mean, missing_extra
 from rltf.settings import parse_json_object
 
 # The extra that brings each optional package, by a word of the error that Gymnasium raises without it.
@@ -112,15 +114,22 @@ def find_env(name: str) -> str | Callable[..., Any]:
     return env_id if env_id in gymnasium.registry else import_object(name)
 
 
-def portable_spec(maker: Any) -> Any:
-    """What another process needs to make a registered id, which the user's script itself may have registered."""
-    if not isinstance(maker, str):
-        return None
-    spec = gymnasium.spec(maker)
-    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
-        creator: Any = load_env_creator(spec.entry_point)
-        return dataclasses.replace(spec, entry_point=creator)
-    return spec
+def added_specs() -> list[bytes]:
+    """What the user's script and its imports have registered, pickled for a process that has run neither."""
+    pickled = []
+    for spec in gymnasium.registry.values():
+        with contextlib.suppress(Exception):  # It is then unknown there, which matters only if it is asked for.
+            in_script = isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:")
+            creator: Any = load_env_creator(str(spec.entry_point)) if in_script else spec.entry_point
+            pickled.append(cloudpickle.dumps(dataclasses.replace(spec, entry_point=creator)))
+    return pickled
+
+
+def register_specs(pickled: list[bytes]) -> None:
+    for data in pickled:
+        with contextlib.suppress(Exception):
+            spec = cloudpickle.loads(data)
+            gymnasium.registry[spec.id] = spec
 
 
 def make_registered(env_id: str, keywords: dict[str, Any]) -> Any:
@@ -140,9 +149,7 @@ def explain_missing(error: Exception, what: str) -> UsageError:
 
 
 def _missing_package(env_id: str, extra: str) -> UsageError:
-    return UsageError(
-        f'{env_id} needs a package that is not installed: run `pip install ".[{extra}]"` in the rltf checkout'
-    )
+    return missing_extra(f"{env_id} needs a package that is not installed", extra)
 
 
 def _route_mujoco_warnings() -> None:

@@ -52,9 +52,13 @@ class Leaf:
         return self.space.n if isinstance(self.space, spaces.Discrete) else self.space.nvec
 
     @property
+    def raw_axes(self) -> Axes | None:
+        return picture_axes(self.space)
+
+    @property
     def image_axes(self) -> Axes | None:
         """The axes of height, width and channels as stored, or None unless it is a picture large enough to convolve."""
-        axes = (0, 1, 2) if self.retouch else picture_axes(self.space)
+        axes = (0, 1, 2) if self.retouch else self.raw_axes
         return axes if axes and (self.view or min(self.shape[axes[0]], self.shape[axes[1]]) >= SMALLEST_IMAGE) else None
 
     def pick(self, observation: Any) -> np.ndarray:

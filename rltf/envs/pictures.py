@@ -9,6 +9,9 @@ from gymnasium import spaces
 
 MOST_CHANNELS = 32
 SMALLEST_FLOAT_PICTURE = 16  # Smaller float arrays within -1 and 1 are matrices more often than pictures.
+GREY_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
+# Added before the fraction is dropped. It is off a half, which many averages come to exactly.
+ROUNDING = np.float32(0.50037)
 
 Axes = tuple[int, ...]
 
@@ -47,13 +50,28 @@ class Retouch:
         return (*(self.size or sides), 1 if self.grey and channels == 3 else channels)
 
     def __call__(self, picture: np.ndarray, axes: Axes) -> np.ndarray:
+        """In float32 and with one rounding, which an exported policy can repeat to the last pixel."""
         import cv2
 
-        picture = np.ascontiguousarray(picture.transpose(axes)).reshape(channel_last_shape(picture.shape, axes))
-        if self.grey and picture.shape[2] == 3:
-            picture = cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY)[..., None]
-        if not self.size:
-            return picture
-        # OpenCV averages areas over at most four channels at a time.
-        groups = [picture[..., start : start + 4] for start in range(0, picture.shape[2], 4)]
-        return np.dstack([cv2.resize(group, self.size[::-1], interpolation=cv2.INTER_AREA) for group in groups])
+        x = np.ascontiguousarray(picture.transpose(axes)).reshape(channel_last_shape(picture.shape, axes))
+        greys, resizes = self.grey and x.shape[2] == 3, self.size not in ((), x.shape[:2])
+        if not (greys or resizes):
+            return x
+        x = x.astype(np.float32)
+        if greys:
+            x = cv2.transform(x, GREY_WEIGHTS[None])[..., None]
+        for size in _passes(x.shape[:2], self.size) if resizes else ():
+            # OpenCV averages areas over at most four channels at a time.
+            groups = [x[..., start : start + 4] for start in range(0, x.shape[2], 4)]
+            x = np.dstack([cv2.resize(group, size[::-1], interpolation=cv2.INTER_AREA) for group in groups])
+        return (x + ROUNDING).astype(np.uint8) if picture.dtype == np.uint8 else x
+
+
+def _passes(old: tuple[int, ...], new: tuple[int, ...]) -> list[tuple[int, ...]]:
+    """Where one side grows, OpenCV would stop averaging along the other, so they then go one at a time."""
+    return [new] if new[0] <= old[0] and new[1] <= old[1] else [(new[0], old[1]), new]
+
+
+def resizing_matrix(old: int, new: int) -> np.ndarray:
+    """[new, old]: what `Retouch` does along one side."""
+    return Retouch((new, old))(np.eye(old, dtype=np.float32), (0, 1))[..., 0]

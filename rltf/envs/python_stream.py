@@ -6,35 +6,44 @@ from typing import Any
 
 from rltf.state import Stateful
 
-PROBATION = 1_000
+# Their classes draw nothing from it, and run none of a user's code.
+_KNOWN = ("gymnasium.envs.", "gymnasium.wrappers.common", "gymnasium.wrappers.atari", "ale_py.", "rltf.envs.atari")
+
+
+def may_draw(layers: list[Any]) -> bool:
+    return not all(type(layer).__module__.startswith(_KNOWN) for layer in layers)
 
 
 class PythonStream(Stateful):
-    """Swapping the module's state takes as long as a small environment's step.
+    """It leaves the module in some state of its own, so whoever steps the environment must protect the caller's."""
 
-    So one that has drawn nothing in its first `PROBATION` steps and resets is from then on served only in its resets.
-    """
-
-    saved = ("random", "idle_calls", "draws")
+    saved = ("random", "draws")
+    random: Any
 
     def __init__(self) -> None:
-        self.idle_calls, self.draws = 0, False
+        self.draws = False  # whether the environment has been seen to
         self.seed(0)
 
-    @property
-    def watching(self) -> bool:
-        return self.draws or self.idle_calls < PROBATION
-
     def seed(self, seed: int) -> None:
-        self.random = random.Random(seed).getstate()
+        self.load_state_dict({"random": random.Random(seed).getstate()})
 
-    def serve(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        outer = random.getstate()
+    def load_state_dict(self, state: Any) -> None:
+        super().load_state_dict(state)
+        twin = random.Random(0)
+        twin.setstate(self.random)
+        self._first = twin.random()
+
+    def reset(self, reset: Callable[..., Any], seed: int | None) -> Any:
         random.setstate(self.random)
-        try:
-            return function(*arguments, **keywords)
-        finally:
-            before, self.random = self.random, random.getstate()
-            self.draws = self.draws or self.random != before
-            self.idle_calls += not self.draws
-            random.setstate(outer)
+        result = reset(seed=seed)
+        before, self.random = self.random, random.getstate()
+        self.draws = self.draws or self.random != before
+        return result
+
+    def step(self, step: Callable[..., Any], action: Any) -> Any:
+        """Reading the module's state takes as long as a small step. Until that has changed, one draw shows as much."""
+        random.setstate(self.random)
+        result = step(action)
+        if self.draws or random.random() != self._first:
+            self.random, self.draws = random.getstate(), True
+        return result

@@ -6,7 +6,6 @@ each action, and a checksum of each observation and reward. Replaying it stops a
 
 import contextlib
 import copy
-import random
 import struct
 import zlib
 from array import array
@@ -22,7 +21,7 @@ from rltf.envs.attributes import Attributes
 from rltf.envs.base import Detour, Effect, as_reward, layers_of
 from rltf.envs.box2d import renew_world
 from rltf.envs.observations import Frames, ObservationSpec
-from rltf.envs.python_stream import PythonStream
+from rltf.envs.python_stream import PythonStream, may_draw
 from rltf.envs.spaces import leaf_spaces
 from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, set_state
 
@@ -58,7 +57,7 @@ class ReplayableEnv:
         self._scalar_action = isinstance(env.action_space, gymnasium.spaces.Discrete)
         self._global = np.random.Generator(np.random.MT19937(0))
         self._bits: Any = self._global.bit_generator
-        self._python = PythonStream()
+        self._python, self._may_draw = PythonStream(), may_draw(self._layers)
         self._start: State | None = None
         self._checksums: array[int]
         self._changes: dict[int, list[Any]]  # by the step after which callbacks made them
@@ -80,7 +79,9 @@ class ReplayableEnv:
                 space.seed(int(self._global.integers(2**31)))
         renew_world(self._layers[-1])
         with global_stream(self._bits):
-            observation, info = self._python.serve(self._env.reset, seed=seed)
+            observation, info = (
+                self._python.reset(self._env.reset, seed) if self._may_draw else self._env.reset(seed=seed)
+            )
         self._observations.write(observation, info or {}, self._frames, self._row)
         self._checksums.append(self._checksum(b""))
 
@@ -92,7 +93,7 @@ class ReplayableEnv:
         set_bit_generator(self._bits)
         given = action[()] if self._scalar_action else action
         try:
-            outcome = self._python.serve(self._env.step, given) if self._python.watching else self._env.step(given)
+            outcome = self._python.step(self._env.step, given) if self._may_draw else self._env.step(given)
         finally:
             set_bit_generator(outer)
         observation, reward, terminated, truncated, info = outcome
@@ -151,7 +152,6 @@ class ReplayableEnv:
         self._apply(snapshot["start"])
         self.seed = snapshot["start"]["seed"]
         self.reset()
-        shared = random.getstate()
         actions = snapshot["actions"].reshape(-1, *self._env.action_space.shape or ()).copy()
         for step, expected in enumerate(snapshot["checksums"]):
             if self._checksums[-1] != expected:
@@ -161,8 +161,6 @@ class ReplayableEnv:
             if step < len(actions):
                 self.step(actions[step, ...])
         self._changes = dict(snapshot["changes"])
-        if random.getstate() != shared:
-            return "it began to draw from Python's random module too late to get a stream of its own"
         return None
 
     def _self_contained(self) -> bool:

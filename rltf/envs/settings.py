@@ -35,7 +35,9 @@ class EnvSettings(Settings):
     atari_preprocessing: bool = setting(
         True, "for Atari ids: no-op starts, frame skip, 84x84 grey, 4 frames, clipped rewards", fixed="network"
     )
-    render: Literal["none", "train", "eval", "both"] = setting("none", "show the first environment in a window")
+    render: Literal["none", "train", "eval", "both", "film"] = setting(
+        "none", "show the first environment in a window; film is for rltf play, and opens none"
+    )
 
     def named_code(self) -> dict[str, list[str]]:
         """By setting, the user's code that is wrapped around every environment, as module:Name."""

@@ -12,7 +12,7 @@ from gymnasium.wrappers import TimeLimit
 from rltf.envs.atari import is_atari, make_atari
 from rltf.envs.base import Envs, layers_of
 from rltf.envs.legacy import as_gymnasium
-from rltf.envs.names import find_env, find_wrapper, import_module, make_registered, portable_spec
+from rltf.envs.names import added_specs, find_env, find_wrapper, import_module, make_registered, register_specs
 from rltf.envs.replayable import global_stream
 from rltf.envs.serial import SerialEnvs
 from rltf.envs.settings import EnvSettings
@@ -43,7 +43,7 @@ class EnvSource:
         env, keywords = self._given["env"], self._given["env_kwargs"]
         if env == "":
             raise UsageError(f"name an environment with {label('env')}, such as Pendulum-v1")
-        settings, render = self._settings, self._settings.render in ("train", "both")
+        settings, render = self._settings, "human" if self._settings.render in ("train", "both") else ""
         envs = (
             self._in_workers(streams, render)
             if settings.env_workers
@@ -63,13 +63,14 @@ class EnvSource:
         env, keywords = self._given["eval_env"], self._given["eval_env_kwargs"]
         if not self.has_eval_env:
             env, keywords = self._given["env"], self._given["env_kwargs"] | keywords
-        return self._make(env, keywords, 1, streams, self._settings.render in ("eval", "both"))
+        render = {"eval": "human", "both": "human", "film": "rgb_array"}.get(self._settings.render, "")
+        return self._make(env, keywords, 1, streams, render)
 
-    def _make(self, env: Any, keywords: dict[str, Any], count: int, streams: Streams, render: bool) -> Envs:
+    def _make(self, env: Any, keywords: dict[str, Any], count: int, streams: Streams, render: str) -> Envs:
         wrappers, maker = self._wrappers(), find_env(env) if isinstance(env, str) else env
         if is_instance(maker) and (keywords or render):
             raise UsageError("env_kwargs and render cannot apply to an environment that is already made")
-        shown = keywords | {"render_mode": "human"} if render else keywords
+        shown = keywords | {"render_mode": render} if render else keywords
         members = [self._build(maker, shown, streams, 0)]
         if isinstance(members[0], VectorEnv):
             vector = members[0]
@@ -89,7 +90,7 @@ class EnvSource:
         members = [self._wrap(member, maker, wrappers) for member in members]
         return SerialEnvs(members, streams, self._settings, owned=not is_instance(maker))
 
-    def _in_workers(self, streams: Streams, render: bool) -> Envs:
+    def _in_workers(self, streams: Streams, render: str) -> Envs:
         settings, env = self._settings, self._given["env"]
         if is_instance(env):
             raise UsageError(f"{label('env_workers')} needs an id or a function that makes new environments")
@@ -101,7 +102,7 @@ class EnvSource:
         make = functools.partial(
             EnvSource(settings, {})._share,
             maker,
-            portable_spec(maker),
+            added_specs(),
             self._given["env_kwargs"],
             wrappers,
             streams,
@@ -112,19 +113,18 @@ class EnvSource:
     def _share(
         self,
         maker: Any,
-        spec: Any,
+        specs: list[bytes],
         keywords: dict[str, Any],
         wrappers: list[Any],
         streams: Streams,
-        render: bool,
+        render: str,
         share: range,
     ) -> list[gymnasium.Env]:
         """In a worker: the environments with these indices."""
         for module in self._settings.imports:
             import_module(module)
-        if spec:
-            gymnasium.registry[spec.id] = spec
-        shown = keywords | {"render_mode": "human"} if render else keywords
+        register_specs(specs)
+        shown = keywords | {"render_mode": render} if render else keywords
         members = [self._build(maker, keywords if index else shown, streams, index) for index in share]
         if isinstance(members[0], VectorEnv) or len(set(map(id, members))) < len(share):
             raise UsageError(f"{label('env_workers')} needs an id or a function that makes new single environments")

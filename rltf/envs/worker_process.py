@@ -13,6 +13,7 @@ import sys
 import threading
 import time
 import traceback
+import weakref
 from collections.abc import Callable
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -23,7 +24,8 @@ import cloudpickle
 from rltf.distributed import child_environment
 from rltf.errors import RunError, UsageError
 
-GRACE_SECONDS = 2.0  # for its environments to close
+GRACE_SECONDS = 2.0  # for a worker that is stuck in a step, or has lost its parent
+SMALL_REQUEST = 16_000  # bytes, which fit in the connection while the worker is itself waiting to send
 _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from rltf.envs.worker_process import serve; serve(int(sys.argv[1]))"
 
 
@@ -47,6 +49,7 @@ class Worker:
             )
         self._asked = self._answered = 0
         self._answers: dict[int, bytes] = {}
+        _workers.add(self)
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> int:
         """Have it call `function(held, *arguments)`, where `held` is a dict that lasts as long as it does."""
@@ -57,39 +60,61 @@ class Worker:
         return self.send(request)
 
     def send(self, request: bytes) -> int:
+        if len(request) > SMALL_REQUEST:
+            self._receive(self._asked)
         with contextlib.suppress(OSError):  # It has died, as the answer will say.
             self._connection.send_bytes(request)
         self._asked += 1
         return self._asked
 
     def answer(self, ticket: int) -> Any:
-        while self._answered < ticket:
-            try:
-                self._answers[self._answered + 1] = self._connection.recv_bytes()
-            except (EOFError, OSError):
-                raise RunError(f"{self._name} has died {self._ending()}") from None
-            self._answered += 1
+        self._receive(ticket)
         result, trace = pickle.loads(self._answers.pop(ticket))
         if trace:
             raise result from WorkerTraceback(f"in {self._name}:\n{trace}")
         return result
 
     def dismiss(self) -> None:
+        """Have it close its environments and exit. One that is still busy after a moment is let go without that."""
+        with contextlib.suppress(RunError, OSError):
+            while self._answered < self._asked and self._connection.poll(GRACE_SECONDS):
+                self._receive(self._answered + 1)
+            if self._answered == self._asked:
+                return self._connection.send_bytes(b"")
+        self._process.kill()
+
+    def join(self) -> None:
+        try:
+            self._process.wait()
+        finally:
+            self.let_go()
+
+    def let_go(self) -> None:
         assert self._process.stdin
         self._connection.close()
         self._process.stdin.close()
 
-    def join(self) -> None:
-        try:
-            self._process.wait(2 * GRACE_SECONDS)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.wait()
+    def _receive(self, ticket: int) -> None:
+        while self._answered < ticket:
+            try:
+                self._answers[self._answered + 1] = self._connection.recv_bytes()
+            except (EOFError, OSError):
+                self.let_go()
+                status = self._process.wait()
+                ending = f"of {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+                raise RunError(f"{self._name} has died {ending}") from None
+            self._answered += 1
 
-    def _ending(self) -> str:
-        self.join()
-        status = self._process.returncode
-        return f"of {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
+
+def _let_go_of_all() -> None:
+    """A forked copy of the parent must not keep its workers alive."""
+    for worker in _workers:
+        worker.let_go()
+
+
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_let_go_of_all)
 
 
 def serve(descriptor: int) -> None:
@@ -100,11 +125,11 @@ def serve(descriptor: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         with contextlib.suppress(EOFError, ConnectionError):
-            while True:
-                connection.send_bytes(_reply(connection.recv_bytes(), held))
+            while request := connection.recv_bytes():
+                connection.send_bytes(_reply(request, held))
     finally:
-        if "envs" in held:
-            held["envs"].close()
+        for env in held.get("made", ()):
+            env.close()
 
 
 def _reply(request: bytes, held: dict[str, Any]) -> bytes:

@@ -83,7 +83,7 @@ class WorkerEnvs(Envs):
         self._tickets[group.start] = []
         for worker, share in self._workers.items():
             if (start := max(group.start, share.start)) < (stop := min(group.stop, share.stop)):
-                own = actions[start - group.start : stop - group.start].tobytes()
+                own = np.asarray(actions[start - group.start : stop - group.start], self.action_space.dtype).tobytes()
                 request = _step, (own, range(start - share.start, stop - share.start), self.keeps_infos)
                 self._tickets[group.start].append((worker, worker.send(pickle.dumps(request))))
 

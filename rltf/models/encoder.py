@@ -74,6 +74,12 @@ class Encoder:
         self.moments.update(np.concatenate([frames[name].reshape(-1, size) for name, size in self._boxes], axis=1))
         self._refresh()
 
+    def moments_by_leaf(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """The running mean and deviation of each Box that has them."""
+        ends = np.cumsum([size for _, size in self._boxes])[:-1]
+        parts = zip(np.split(self.moments.mean, ends), np.split(self.moments.std, ends), strict=True)
+        return {name: own for (name, _), own in zip(self._boxes, parts, strict=True)} if self.moments.count else {}
+
     def state_dict(self) -> State:
         return self.moments.state_dict()
 

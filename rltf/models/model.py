@@ -160,6 +160,13 @@ class Model(ABC):
         reported, own = tf.cond((self.updates + 1) % period == 0, lambda: branch(work), lambda: branch(otherwise))
         self.reported, self.errors = outer | reported, own[0] if own else errors
 
+    def trained_tensors(self) -> dict[str, np.ndarray]:
+        """The parameters of every network that is trained, as network/tensor."""
+        networks = {
+            name: part for name, part in self._parts().items() if isinstance(part, Weights) and part.variable.trainable
+        }
+        return {f"{name}/{key}": tensor for name, part in networks.items() for key, tensor in part.state_dict().items()}
+
     def state_dict(self) -> State:
         return {
             name: np.asarray(part.numpy()) if isinstance(part, tf.Variable) else part.state_dict()

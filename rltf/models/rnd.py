@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from rltf.backend import tf
+from rltf.envs.observations import Frames
 from rltf.errors import UsageError
 from rltf.memory.rollouts import Rollout
 from rltf.memory.store import SKIPPED
@@ -90,17 +91,19 @@ class RND(PPO):
         features = self.target(next_frame)
         return self.prediction_error(seen or next_frame, action, features), features
 
+    def bonuses(self, stacks: Frames, action: np.ndarray, next_stacks: Frames) -> dict[str, Any]:
+        """For a batch of steps: their bonus, and what the predictor sees and is to predict."""
+        next_frame = self.whitener({name: part[:, -1:] for name, part in next_stacks.items()})
+        seen = self.whitener(stacks) if self.settings.dynamics else None
+        bonus, features = self._novelty(seen, action, next_frame)
+        return {"seen": seen or next_frame, "features": features, "bonus": bonus}
+
     def assess(self, rollout: Rollout, obs: Inputs) -> Assessed:
-        steps, count = super().assess(rollout, obs), rollout.end.size
-        next_frame = self.whitener({name: part[rollout.next_index.ravel(), -1:] for name, part in rollout.obs.items()})
-        seen = (
-            self.whitener({name: part[:count] for name, part in rollout.obs.items()})
-            if self.settings.dynamics
-            else None
-        )
-        bonus, features = self._novelty(seen, rollout.action.reshape(count, *self.action_spec.shape), next_frame)
-        extra = {"seen": seen or next_frame, "features": features, "bonus": bonus}
-        return steps._replace(extra=map_arrays(rollout.at_steps, extra))
+        count, after = rollout.end.size, rollout.next_index.ravel()
+        stacks = {name: part[:count] for name, part in rollout.obs.items()}
+        newest = {name: part[after, -1:] for name, part in rollout.obs.items()}
+        extra = self.bonuses(stacks, rollout.action.reshape(count, *self.action_spec.shape), newest)
+        return super().assess(rollout, obs)._replace(extra=map_arrays(rollout.at_steps, extra))
 
     def reward_streams(self, steps: Assessed, learning: bool) -> list[Stream]:
         """Section 2.3. The bonus is divided by the deviation of its own discounted sum (section 2.4)."""

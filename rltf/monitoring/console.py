@@ -11,6 +11,9 @@ from tqdm import tqdm
 
 from rltf.distributed import world
 
+BRIEF = -1  # as `verbose`: a line in the place of each table
+_BRIEF_COLUMNS = ("step", "return_mean", "eval_return_mean")
+
 
 def format_number(value: float) -> str:
     if float(value).is_integer() and abs(value) < 1e12:
@@ -24,6 +27,7 @@ class Console:
     def __init__(self, verbose: int) -> None:
         """Under MPI only the first rank speaks, but for `note_own`."""
         self._verbose, self._speaks_alone = verbose * world().leads, verbose and not world().leads
+        self.brief = verbose == BRIEF
         self.notes: list[str] = []
 
     def note(self, text: str) -> None:
@@ -49,10 +53,16 @@ class Console:
     def say(self, text: str) -> None:
         self._write(text, sys.stdout)
 
+    def detail(self, text: str) -> None:
+        if not self.brief:
+            self.say(text)
+
     def table(self, row: Mapping[str, float]) -> None:
         """Two statistics to a line, which fits 80 columns."""
         if not self._verbose:
             return
+        if self.brief:
+            return self.say(", ".join(f"{name} {format_number(row[name])}" for name in _BRIEF_COLUMNS if name in row))
         cells = [[name, format_number(value)] for name, value in row.items()] + [["", ""]] * (len(row) % 2)
         half = len(cells) // 2
         lines = [left + right for left, right in zip(cells[:half], cells[half:], strict=True)]

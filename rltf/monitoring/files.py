@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from rltf.errors import RunError, UsageError
+
 TEMPORARY = ".tmp-"
 
 
@@ -31,3 +33,21 @@ def replacing(path: Path, mode: str = "wb", **options: Any) -> Iterator[IO[Any]]
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def require_new_file(path: Path, overwrite: bool = False) -> None:
+    if path.is_dir() or (path.exists() and not overwrite):
+        raise UsageError(f"{path} exists already; choose another name")
+    if not path.parent.is_dir():
+        raise UsageError(f"cannot write {path}: there is no directory {path.parent}")
+
+
+@contextlib.contextmanager
+def users_file(path: Path, overwrite: bool = False) -> Iterator[IO[bytes]]:
+    """A file that the user has named."""
+    require_new_file(path, overwrite)
+    try:
+        with replacing(path) as file:
+            yield file
+    except OSError as error:
+        raise RunError(f"cannot write {path}: {error.strerror or error}") from None

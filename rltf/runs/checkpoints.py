@@ -68,7 +68,8 @@ class Checkpoints:
         """The newest whole checkpoint, or None if there is none at all. All ranks may choose one `together`."""
         problems: list[str] = []
         offer = ""
-        for folder in reversed(_folders(self.folder, "best_" if best else "")):
+        folders = _folders(self.folder, "best_" if best else "")
+        for folder in reversed(world().leaders(folders) if together else folders):
             checkpoint, own = None, None
             try:
                 checkpoint = self._read_own(folder)

@@ -24,6 +24,7 @@ from rltf.state import State
 
 CONFIG, META, CHECKPOINTS, RECORDINGS = "config.toml", "meta.json", "checkpoints", "recordings"
 _RUN_FILES = (CONFIG, META, CHECKPOINTS, "progress.csv", "episodes.csv", "eval.csv")
+TENSORBOARD = "tensorboard"
 
 
 class RunDirectory:
@@ -53,8 +54,9 @@ class RunDirectory:
         return directory
 
     def require_unused(self) -> None:
-        if not world().leads:
-            return
+        world().lead(self._require_unused)
+
+    def _require_unused(self) -> None:
         with self._usable():
             if self.path.exists() and not self.path.is_dir():
                 raise UsageError(f"{self.given} is a file, not a directory")
@@ -70,12 +72,15 @@ class RunDirectory:
         for parent in self.path.parents[:2]:
             if (parent / CONFIG).is_file() and self.path.exists():
                 raise UsageError(f"{self.given} is a part of a run; name the run's directory, {parent}")
+        if inside := sorted(self.path.glob(f"*/{CONFIG}")):
+            raise UsageError(f"{self.given} holds several runs; name one, such as {self.given / inside[0].parent.name}")
         problem = f"it has no {CONFIG}" if self.path.is_dir() else "there is no such directory"
         raise UsageError(f"{self.given} is not a run: {problem}")
 
     def lock(self) -> None:
-        if not world().leads:
-            return
+        world().lead(self._take_lock)
+
+    def _take_lock(self) -> None:
         with self._usable():
             self._make(exist_ok=True)
             try:
@@ -94,6 +99,16 @@ class RunDirectory:
             raise RunError(
                 f"cannot write to {self.given}: {error.strerror or error}. Its earlier checkpoints are intact."
             ) from None
+
+    def prepare(self, config: ConfigFile) -> None:
+        """Make it a run that has only its settings, which a restore starts."""
+        self.lock()
+        try:
+            self.require_unused()
+            with self.writing():
+                self.write_config(config)
+        finally:
+            self.unlock()
 
     def write_config(self, config: ConfigFile) -> None:
         if world().leads:
@@ -132,6 +147,10 @@ class RunDirectory:
     def remove_run(self) -> None:
         """Remove the run's own files, and then the folders that were made for it, if nothing else is in them."""
         shutil.rmtree(self.path / CHECKPOINTS, ignore_errors=True)
+        for events in (self.path / TENSORBOARD).glob("*.rltf"):
+            events.unlink()
+        with contextlib.suppress(OSError):
+            (self.path / TENSORBOARD).rmdir()
         for name in (*_RUN_FILES, ".lock"):
             (self.path / name).unlink(missing_ok=True)
         with contextlib.suppress(OSError):

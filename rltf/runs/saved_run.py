@@ -13,6 +13,7 @@ class SavedRun:
 
     `checkpoint` is None only for a run in place that died before its first one, and so starts over.
     `acting_only` says that it will not train, and so does without the user's optimizer configs and noise.
+    `together` says that all ranks open it, and must take the same checkpoint.
     """
 
     def __init__(
@@ -23,9 +24,11 @@ class SavedRun:
         in_place: bool = False,
         empty_buffer: bool = False,
         acting_only: bool = False,
+        together: bool = False,
     ) -> None:
         self.directory = RunDirectory(path)
         self.best, self.in_place, self.empty_buffer, self.acting_only = best, in_place, empty_buffer, acting_only
+        self._together = together or in_place
         self.notes: list[str] = []
         self.directory.require_run()
         if best and in_place:
@@ -44,7 +47,7 @@ class SavedRun:
 
     def _find(self) -> Checkpoint | None:
         with_buffer = self.in_place and not self.empty_buffer
-        options = {"best": self.best, "with_buffer": with_buffer, "together": self.in_place}
+        options = {"best": self.best, "with_buffer": with_buffer, "together": self._together}
         checkpoint = self.directory.checkpoints.newest(self.notes.append, **options)
         if checkpoint is None and self.best:
             raise UsageError(f"{self.directory.given} has no best checkpoint: the run has made no periodic evaluation")

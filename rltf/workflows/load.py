@@ -34,7 +34,7 @@ def load(
             that the run may import.
     """
     in_place = model_dir is not None and Path(model_dir).expanduser().resolve() == Path(path).expanduser().resolve()
-    saved = SavedRun(path, best=best, in_place=in_place, empty_buffer=empty_buffer)
+    saved = SavedRun(path, best=best, in_place=in_place, empty_buffer=empty_buffer, together=model_dir is not None)
     return open_agent(saved, agent_type, env=env, model_dir=None if in_place else model_dir, **overrides)
 
 

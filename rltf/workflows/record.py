@@ -10,16 +10,8 @@ from rltf.agents import Agent
 from rltf.agents.evaluation import Evaluation, Moment
 from rltf.envs.demonstrations import ACTIONS, REWARDS, STARTS, file_keys
 from rltf.envs.observations import MASK
-from rltf.errors import RunError, UsageError
-from rltf.monitoring.files import replacing
+from rltf.monitoring.files import require_new_file, users_file
 from rltf.streams import Streams
-
-
-def require_new_file(path: Path) -> None:
-    if path.exists():
-        raise UsageError(f"{path} exists already; choose another name")
-    if not path.parent.is_dir():
-        raise UsageError(f"cannot write {path}: there is no directory {path.parent}")
 
 
 def record(agent: Agent, path: str | Path, episodes: int = 10, seed: int = 0, deterministic: bool = True) -> Evaluation:
@@ -39,9 +31,6 @@ def record(agent: Agent, path: str | Path, episodes: int = 10, seed: int = 0, de
         episodes, seed=Streams(seed).seed("recording"), deterministic=deterministic, on_episode=keep
     )
     arrays: dict[str, Any] = {key: np.array(column) for key, column in columns.items()}
-    try:
-        with replacing(path) as file:
-            np.savez_compressed(file, **arrays, episode_returns=evaluation.returns)
-    except OSError as error:
-        raise RunError(f"cannot write {path}: {error.strerror or error}") from None
+    with users_file(path) as file:
+        np.savez_compressed(file, **arrays, episode_returns=evaluation.returns)
     return evaluation

@@ -139,10 +139,8 @@ def test_pythons_random_module_is_seeded_and_not_shared_with_evaluation_or_the_c
     assert random.getstate() == before
 
 
-@pytest.mark.parametrize(("times", "exact"), [([0], True), (range(3, 50), True), (range(15, 50), False)])
-def test_hidden_draws_from_pythons_random_are_replayed_or_announced(times, exact, monkeypatch):
-    monkeypatch.setattr("rltf.envs.python_stream.PROBATION", 10)
-
+@pytest.mark.parametrize("times", [[0], range(3, 50), range(40, 50)])
+def test_hidden_draws_from_pythons_random_are_replayed(times):
     class Secret(Walk):
         def observe(self):
             self.secret = (self.secret if self.time else 0) + (random.random() if self.time in times else 0)
@@ -152,9 +150,8 @@ def test_hidden_draws_from_pythons_random_are_replayed_or_announced(times, exact
             return self.secret * (self.time == self.limit)
 
     resumed, unbroken = resumed_beside_unbroken(lambda: Secret(limit=50, wall=np.inf), n_envs=2)
-    assert (resumed.console.notes == []) == exact
-    if exact:
-        assert_same_run(resumed, unbroken)
+    assert resumed.console.notes == []
+    assert_same_run(resumed, unbroken)
 
 
 def test_a_curriculum_may_evaluate_on_an_instance_and_set_attributes_between_calls():

@@ -1,5 +1,6 @@
 """Environments in worker processes."""
 
+import multiprocessing
 import os
 import random
 import signal
@@ -31,7 +32,7 @@ class Probe(Walk):
         return os.getpid(), "tensorflow" in sys.modules
 
     def reward(self):
-        return self.level + random.random() + np.random.rand()
+        return self.level + (random.random() if self.level > 2 else 0) + np.random.rand()
 
 
 def test_workers_are_processes_without_tensorflow_that_end_on_close():
@@ -139,7 +140,8 @@ class Own(gymnasium.Env):
 STEP_SECONDS = float(sys.argv[1])
 gymnasium.register("Own-v0", "__main__:Own", max_episode_steps=5)
 print("the script ran")
-AgentPPO("Own-v0", n_envs=2, env_workers=2, n_steps=5, max_steps=20, eval_freq=0, engine="eager", verbose=0).train()
+settings = dict(n_envs=2, env_workers=2, n_steps=5, max_steps=20, eval_freq=0, engine="eager", verbose=0)
+AgentPPO(lambda: gymnasium.make("Own-v0"), **settings).train()
 """
 
 
@@ -179,6 +181,30 @@ def test_what_cannot_work_is_refused_and_leaves_no_process(env, settings, messag
     with pytest.raises(UsageError, match=message):
         make(AgentFake, env, **settings)
     assert psutil.Process().children() == before
+
+
+def test_a_slow_close_is_waited_for_also_after_a_fork():
+    class Flushing(Walk):
+        def close(self):
+            time.sleep(GRACE_SECONDS + 0.5)
+            Path("flushed").touch()
+
+    agent = make(AgentFake, Flushing, env_workers=1)
+    forked = multiprocessing.get_context("fork").Process(target=time.sleep, args=(60,), daemon=True)
+    forked.start()
+    agent.close()
+    forked.kill()
+    forked.join()
+    assert Path("flushed").exists()
+
+
+def test_large_actions_and_large_infos_do_not_block_each_other():
+    class Wordy(Walk):
+        def step(self, action):
+            return *super().step(action)[:4], {"dump": np.zeros(200_000)}
+
+    with make(AgentFake, lambda: Wordy(spaces.Box(-1, 1, (100_000,))), n_envs=2, env_workers=1, env_groups=2) as agent:
+        assert len(record(agent, 20).steps[0]) == 20
 
 
 def test_infos_reach_callbacks_and_logs():

@@ -155,6 +155,12 @@ def fail(name, where):
     make(agent_type, uneven(agent_type, Failing), model_dir="run", save_freq=40).train()
 
 
+def leave_early():
+    if world().rank == 1:
+        sys.exit("no data file")
+    make(AgentDDPG, model_dir="run")
+
+
 def control():
     """A stop or a signal on one rank stops all, and settings that differ are refused."""
     ranks = world()
@@ -167,7 +173,7 @@ def control():
             if ranks.rank == 1:
                 self.action(agent)
 
-    with make(AgentDDPG, model_dir="run") as agent:
+    with make(AgentDDPG, model_dir="run", eval_freq=100) as agent:
         assert agent.train(callbacks=[OnTheSecond(lambda agent: agent.stop())]).step == 100
         with pytest.raises(KeyboardInterrupt):
             agent.train(callbacks=[OnTheSecond(lambda _: signal.raise_signal(signal.SIGINT))])
@@ -176,7 +182,10 @@ def control():
     with pytest.raises(rltf.UsageError, match="seed is 0 on rank 0, but 1 on rank 1"):
         make(AgentDDPG, seed=ranks.rank, model_dir="other")
 
+    with pytest.raises(rltf.UsageError, match="already holds a run"):
+        make(AgentDDPG, model_dir="run")
     if ranks.leads:
+        assert reload(AgentDDPG, "run").envs.get_attr("limit") == (13,)
         np.savez("expert.npz", obs=np.random.default_rng(0).normal(size=(40, 2)), actions=np.zeros((40, 2)))
     ranks.gather(None)
     assert same_state(*ranks.gather(shared_state(make(AgentPPO, pretrain="expert.npz", pretrain_epochs=2).train(40))))
@@ -189,6 +198,7 @@ def damaged_part():
     if world().leads:
         max(Path("run/checkpoints/rank_1").glob("0*")).joinpath("arrays.npz").write_bytes(b"")
     world().gather(None)
+    assert reload(AgentDDPG, "run", model_dir="fork").step == 200
     with reload(AgentDDPG, "run", model_dir="run") as restored:
         assert restored.step == 200 and "in the part of rank 1" in restored.console.notes[0]
         assert_same_run(restored.train(), make(AgentDDPG).train())

@@ -66,6 +66,11 @@ def test_a_killed_rank_ends_all():
     assert on_two_ranks(PROGRAMS, "fail:ddpg:kill").returncode and rltf.load("run", verbose=0).step == 160
 
 
+def test_a_rank_that_exits_early_ends_the_others():
+    done = on_two_ranks(PROGRAMS, "leave_early")
+    assert done.returncode and "rank 1 has exited" in done.stderr
+
+
 def test_stops_signals_and_settings_are_agreed():
     succeed("control")
 

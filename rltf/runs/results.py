@@ -1,0 +1,124 @@
+"""Runs as their settings and logs, for plots and comparisons. Nothing here is locked, so they may be in progress."""
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rltf.errors import UsageError, did_you_mean
+from rltf.runs.config_file import ConfigFile
+from rltf.runs.directory import CONFIG, RunDirectory
+
+LOGS = ("progress", "eval", "episodes")
+# Runs that differ only in these have learned in the same way, for as long as each has gone.
+INCIDENTAL = {
+    *("seed", "max_steps", "threaded", "env_workers", "imports", "render", "keep_checkpoints", "final_episodes"),
+    *("log_freq", "save_freq", "eval_freq", "tensorboard", "info_keys", "record_episodes", "attention_freq"),
+}
+SCHEDULED = ("lr", "noise_sigma", "epsilon", "clip_range", "ent_coef")  # the endings of such settings' names
+
+
+@dataclass(frozen=True)
+class Run:
+    path: Path
+    settings: dict[str, Any]  # with "agent"
+
+    def header(self, log: str) -> list[str]:
+        with self._open(log) as file:
+            return next(csv.reader(file), [])
+
+    def series(self, log: str, x: str, y: str) -> np.ndarray:
+        """[2, rows], for the rows of a log that have both columns."""
+        with self._open(log) as file:
+            text = file.read()
+        rows = csv.reader(io.StringIO(text[: text.rfind("\n") + 1]))  # A live run's last line may be half written.
+        header = next(rows, [])
+        if x not in header or y not in header:
+            return np.zeros((2, 0))
+        first, second = header.index(x), header.index(y)
+        try:
+            found = np.array([float(row[i]) for row in rows if row and row[second] for i in (first, second)])
+        except (ValueError, IndexError):
+            raise UsageError(f"{self.path / log}.csv: line {rows.line_num} has no number for {x} or {y}") from None
+        return found.reshape(-1, 2)[np.isfinite(found[1::2])].T
+
+    def _open(self, log: str) -> Any:
+        path = self.path / f"{log}.csv"
+        return path.open(encoding="utf-8-sig", errors="replace") if path.exists() else io.StringIO()
+
+
+@dataclass(frozen=True)
+class Group:
+    """Runs that differ only in their seeds. `settings` are those in which the group differs from another."""
+
+    settings: dict[str, Any]
+    runs: list[Run]
+
+    @property
+    def label(self) -> str:
+        named = [show(self.settings[name]) for name in ("agent", "env") if name in self.settings]
+        named += [f"{name} {show(value)}" for name, value in self.settings.items() if name not in ("agent", "env")]
+        return ", ".join(named) or self.runs[0].settings["agent"]
+
+
+def show(value: Any) -> str:
+    return " ".join(map(str, value)) or "none" if isinstance(value, list) else str(value)
+
+
+def run_directories(path: str | Path) -> list[Path]:
+    """The directory itself if it is a run, and otherwise the runs anywhere inside it."""
+    found = []
+    for folder, inside, files in os.walk(Path(path).expanduser()):
+        inside.sort(key=lambda name: (len(name), name))
+        if CONFIG in files:
+            found.append(Path(folder))
+            inside.clear()
+    return found
+
+
+def find_groups(paths: Iterable[str | Path]) -> list[Group]:
+    runs: dict[Path, Run] = {}
+    for path in paths:
+        if not (found := run_directories(path)):
+            RunDirectory(path).require_run()
+        for folder in found:
+            config = ConfigFile.read(folder / CONFIG)
+            runs.setdefault(folder.resolve(), Run(folder, {"agent": config.agent} | config.settings))
+    by_settings: dict[str, list[Run]] = {}
+    for run in runs.values():
+        by_settings.setdefault(repr(sorted(_essential(run).items())), []).append(run)
+    firsts = [_essential(members[0]) for members in by_settings.values()]
+    return [Group(_differing(own, firsts), members) for own, members in zip(firsts, by_settings.values(), strict=True)]
+
+
+def find_log(runs: Sequence[Run], column: str, logs: Sequence[str] = LOGS) -> str:
+    """The first of these logs in which some run has the column."""
+    known: list[str] = []
+    for log in logs:
+        known += [name for run in runs for name in run.header(log)]
+        if column in known:
+            return log
+    raise UsageError(f"no run has logged {column!r} so far.{did_you_mean(column, known)}")
+
+
+def _essential(run: Run) -> dict[str, Any]:
+    """`schedule_steps` follows `max_steps`, and matters only if there is a schedule."""
+    scheduled = any(":" in str(value) for name, value in run.settings.items() if name.endswith(SCHEDULED))
+    ignored = {*INCIDENTAL, *([] if scheduled else ["schedule_steps"])}
+    return {name: value for name, value in run.settings.items() if name not in ignored}
+
+
+def _differing(own: dict[str, Any], everyone: list[dict[str, Any]]) -> dict[str, Any]:
+    """The agent and the environment where they differ, and the settings that tell apart groups which share both."""
+    names = ("agent", "env")
+    alike = [other for other in everyone if all(other.get(name) == own.get(name) for name in names)]
+    return {
+        name: value
+        for name, value in own.items()
+        if any(other.get(name) != value for other in (everyone if name in names else alike))
+    }

@@ -1,0 +1,138 @@
+"""Pictures of a policy at work, for a video or a window."""
+
+import contextlib
+import ctypes.util
+import math
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rltf.agents import Agent
+from rltf.agents.evaluation import Evaluation
+from rltf.backend import muted_stderr
+from rltf.envs.base import Envs
+from rltf.envs.observations import Frames
+from rltf.errors import RunError, UsageError, import_extra
+from rltf.monitoring.files import require_new_file, users_file
+from rltf.workflows.overlays import Overlays
+
+CODECS = {".mp4": "vp09", ".webm": "VP90", ".gif": ""}  # Browsers play VP9, and OpenCV's wheel cannot write H.264.
+LEAST_HEIGHT = 400  # Smaller pictures are enlarged by a whole factor.
+GIF_RATE, GIF_HEIGHT = 25, 240
+
+Show = Callable[[np.ndarray, float], None]  # an RGB picture, and the frames a second
+
+
+def has_display() -> bool:
+    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")))
+
+
+def choose_renderer() -> None:
+    """Without a display, tell MuJoCo which library to draw with. It reads that once, when it is imported."""
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        found = [
+            name for name, library in (("egl", "EGL_mesa"), ("egl", "EGL_nvidia")) if ctypes.util.find_library(library)
+        ]
+        os.environ.setdefault("MUJOCO_GL", found[0] if found and ctypes.util.find_library("EGL") else "disable")
+
+
+def check_video_path(path: Path) -> None:
+    if path.suffix.lower() not in CODECS:
+        raise UsageError(f"{path} should end in {', '.join(CODECS)}")
+    require_new_file(path)
+
+
+def film(agent: Agent, show: Show, overlays: Sequence[str] = (), **options: Any) -> Evaluation:
+    """Play episodes as `agent.evaluate` does with these `options`. The agent must have been made with render="film"."""
+    envs, painter = agent.environments.evaluation, Overlays(agent, overlays)
+    env = envs.envs[0]
+    if os.environ.get("MUJOCO_GL") == "disable" and hasattr(env.unwrapped, "mujoco_renderer"):
+        raise UsageError("without a display, MuJoCo needs a library to draw with: run `apt install libegl1`")
+    skipped = (
+        env.get_wrapper_attr("frame_skip") if agent.config.atari_preprocessing and hasattr(env.unwrapped, "ale") else 1
+    )
+    rate = env.metadata.get("render_fps", 60 if skipped > 1 else 30) / skipped
+
+    def on_step(envs: Envs, stacks: Frames, actions: np.ndarray) -> None:
+        picture = envs.call("render")[0]
+        if np.ndim(picture) != 3 or np.shape(picture)[2] != 3:
+            raise UsageError('the environment\'s render() must give an RGB array when its render_mode is "rgb_array"')
+        factor = max(LEAST_HEIGHT // len(picture), 1)
+        picture = np.asarray(picture, np.uint8).repeat(factor, axis=0).repeat(factor, axis=1)
+        show(painter(picture, stacks, actions, first=not envs.lengths[0]), rate)
+
+    return agent.evaluate(on_step=on_step, **options)
+
+
+@contextlib.contextmanager
+def video(path: Path) -> Iterator[Show]:
+    """The file appears once it is whole."""
+    check_video_path(path)
+    with (_gif if path.suffix.lower() == ".gif" else _vp9)(path) as show:
+        yield show
+
+
+@contextlib.contextmanager
+def window() -> Iterator[Show]:
+    pygame = import_extra("pygame", "render")
+    clock = pygame.time.Clock()
+
+    def show(picture: np.ndarray, rate: float) -> None:
+        screen = pygame.display.get_surface() or pygame.display.set_mode(picture.shape[1::-1])
+        pygame.surfarray.blit_array(screen, picture.swapaxes(0, 1))
+        pygame.display.flip()
+        if pygame.event.get(pygame.QUIT):
+            raise KeyboardInterrupt
+        clock.tick(rate)
+
+    try:
+        yield show
+    finally:
+        pygame.display.quit()
+
+
+@contextlib.contextmanager
+def _vp9(path: Path) -> Iterator[Show]:
+    import cv2
+
+    writer, size = cv2.VideoWriter(), list[int]()
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, f"film{path.suffix.lower()}")
+
+        def show(picture: np.ndarray, rate: float) -> None:
+            if not size:
+                size.extend(side + side % 2 for side in picture.shape[1::-1])
+                with muted_stderr():  # FFmpeg complains of the tag in WebM, and then does the right thing.
+                    opened = writer.open(str(draft), cv2.VideoWriter.fourcc(*CODECS[draft.suffix]), rate, size)
+                if not opened:
+                    raise RunError(f"this build of OpenCV cannot write {draft.suffix}; a .gif needs no codec")
+            writer.write(cv2.resize(picture[..., ::-1], size))
+
+        try:
+            yield show
+        finally:
+            writer.release()
+        with users_file(path) as file, draft.open("rb") as source:
+            shutil.copyfileobj(source, file)
+
+
+@contextlib.contextmanager
+def _gif(path: Path) -> Iterator[Show]:
+    """Small, and at no more frames a second than browsers show."""
+    images, kept, rates = import_extra("PIL.Image", "plot"), list[Any](), list[float]()
+
+    def show(picture: np.ndarray, rate: float) -> None:
+        if len(rates) % math.ceil(rate / GIF_RATE) == 0:
+            kept.append(images.fromarray(picture))
+            kept[-1].thumbnail((4 * GIF_HEIGHT, GIF_HEIGHT))
+        rates.append(rate / math.ceil(rate / GIF_RATE))
+
+    yield show
+    with users_file(path) as file:
+        kept[0].save(file, "GIF", save_all=True, append_images=kept[1:], duration=1000 / rates[0], loop=0)

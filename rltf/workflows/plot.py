@@ -1,0 +1,142 @@
+"""Learning curves: the mean over each group's runs, with its confidence band."""
+
+import itertools
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rltf.errors import UsageError, import_extra
+from rltf.monitoring.files import users_file
+from rltf.runs.results import LOGS, Group, find_groups, find_log
+
+MOST_POINTS = 250
+# Okabe and Ito's, which stay apart for colour-blind readers.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+DASHES = ("-", "--", "-.")
+STYLE = {
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.alpha": 0.25,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # Journals refuse type 3.
+    "text.parse_math": False,  # A setting's text stays text.
+}
+TITLES = {
+    "step": "environment steps",
+    "time": "training time (s)",
+    "return_mean": "mean return",
+    "eval_return_mean": "mean return in evaluation",
+}
+
+
+class Band(NamedTuple):
+    x: np.ndarray
+    mean: np.ndarray
+    margin: np.ndarray  # of the 95% interval of that mean, by Student's t; NaN where there is one run
+    runs: np.ndarray  # how many reach each point
+
+
+def band(curves: Sequence[np.ndarray]) -> Band:
+    """Each curve is [2, rows]. None is continued past its own ends."""
+    special = import_extra("scipy.special", "plot")
+    curves = [_thinned(curve) for curve in curves]
+    x = np.unique(np.concatenate([curve[0] for curve in curves]))
+    if len(x) > MOST_POINTS:
+        ends = [curve[0, end] for curve in curves for end in (0, -1)]
+        x = np.unique([*np.linspace(x[0], x[-1], MOST_POINTS), *ends])
+    values = np.array([np.interp(x, curve[0], curve[1], left=np.nan, right=np.nan) for curve in curves])
+    runs = np.isfinite(values).sum(axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        mean = np.nansum(values, axis=0) / runs
+        error = np.sqrt(np.nansum((values - mean) ** 2, axis=0) / (runs - 1) / runs)
+    return Band(x, mean, special.stdtrit(runs - 1, 0.975) * error, runs)
+
+
+def plot(
+    paths: Iterable[str | Path],
+    out: str | Path,
+    y: Sequence[str] = ("return_mean",),
+    x: str = "step",
+    log: str | None = None,
+    labels: Sequence[str] = (),
+) -> Any:
+    """Write a panel for each column of `y`, in the format of `out`'s ending, and return the matplotlib figure."""
+    matplotlib, figures = import_extra("matplotlib", "plot"), import_extra("matplotlib.figure", "plot")
+    groups, out = find_groups(paths), Path(out).expanduser()
+    runs = [run for group in groups for run in group.runs]
+    if labels and len(labels) != len(groups):
+        raise UsageError(f"there are {len(labels)} labels for {len(groups)} groups: {[x.label for x in groups]}")
+    if (kind := out.suffix.lower()[1:]) not in ("png", "pdf", "svg", "jpg"):
+        raise UsageError(f"{out} should end in .png, .pdf, .svg or .jpg")
+    logs = [find_log(runs, column, [log] if log else LOGS) for column in y]
+    if x == "time" and "episodes" in logs:
+        raise UsageError("episodes.csv has no time; plot it against step")
+    with matplotlib.rc_context(STYLE):
+        columns = min(len(y), 2)
+        figure = figures.Figure((4.6 if columns == 1 else 8.0, 2.9 * math.ceil(len(y) / columns)), layout="constrained")
+        entries: dict[int, tuple[Any, str]] = {}
+        for index, (column, source) in enumerate(zip(y, logs, strict=True)):
+            axes = figure.add_subplot(math.ceil(len(y) / columns), columns, index + 1)
+            axes.set(xlabel=TITLES[x], ylabel=TITLES.get(column, column))
+            axes.xaxis.set_major_formatter(matplotlib.ticker.EngFormatter(sep="") if x == "step" else "{x:g}")
+            for number, (group, (dashes, colour)) in enumerate(
+                zip(groups, itertools.cycle(itertools.product(DASHES, COLOURS)))
+            ):
+                if drawn := _draw(axes, group, source, x, column, color=colour, linestyle=dashes):
+                    label = textwrap.fill(labels[number] if labels else group.label, 40 * columns + 20)
+                    entries.setdefault(number, (drawn[0], f"{label} ({drawn[1]} run{'s' * (drawn[1] > 1)})"))
+            axes.set_xlim(left=0)
+        if not entries:
+            raise UsageError(f"no run has logged {y[0]!r} so far")
+        _caption(figure, groups, list(entries.values()), columns)
+        with users_file(out, overwrite=True) as file:
+            figure.savefig(file, format=kind, dpi=200)
+    return figure
+
+
+def _draw(axes: Any, group: Group, log: str, x: str, y: str, **style: str) -> tuple[Any, int] | None:
+    """The group's line and its number of runs. The line is thin where some of them have not got that far."""
+    if not (curves := [curve for run in group.runs if (curve := run.series(log, x, y)).size]):
+        return None
+    own = band(curves)
+    whole = own.runs == len(curves)
+    axes.plot(own.x, own.mean, linewidth=0.6, **style)
+    marker = "o" if whole.sum() == 1 else ""
+    (line,) = axes.plot(own.x, np.where(whole, own.mean, np.nan), linewidth=1.6, marker=marker, **style)
+    # With few runs a band can be far wider than anything that was logged, so it does not set the axis.
+    axes.update_datalim(
+        [(curve[0, 0], extreme) for curve in map(_thinned, curves) for extreme in (curve[1].min(), curve[1].max())]
+    )
+    limits = axes.dataLim.frozen()
+    axes.fill_between(
+        own.x, own.mean - own.margin, own.mean + own.margin, color=style["color"], alpha=0.18, linewidth=0
+    )
+    axes.dataLim.set(limits)
+    axes.autoscale_view()
+    return line, len(curves)
+
+
+def _caption(figure: Any, groups: list[Group], entries: list[tuple[Any, str]], columns: int) -> None:
+    lines, labels = zip(*entries, strict=True)
+    across = max(min(len(labels), 60 * columns // (max(map(len, labels)) + 6)), 1)
+    legend = figure.legend(lines, [" "] * len(lines), loc="outside lower center", ncols=across)
+    for text, label in zip(legend.get_texts(), labels, strict=True):  # Given directly, a leading _ would hide one.
+        text.set_text(label)
+    rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / across)
+    figure.set_figheight(figure.get_figheight() + 0.19 * rows)
+    if len(tasks := {run.settings.get("env") for group in groups for run in group.runs}) == 1 and any(tasks):
+        figure.suptitle(*tasks, fontsize=10)
+
+
+def _thinned(curve: np.ndarray) -> np.ndarray:
+    """At most `MOST_POINTS` means of neighbouring rows, where a log has one for each episode."""
+    if curve.shape[1] <= MOST_POINTS:
+        return curve
+    starts = np.linspace(0, curve.shape[1], MOST_POINTS + 1).astype(int)
+    return np.add.reduceat(curve, starts[:-1], axis=1) / np.diff(starts)

@@ -1,0 +1,189 @@
+"""A search over settings with Optuna, whose best are then tried again on seeds that the search has not seen."""
+
+import csv
+import json
+import math
+import re
+import statistics
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+
+from rltf.agents import Agent
+from rltf.errors import RunError, UsageError, import_extra
+from rltf.monitoring.console import format_number
+from rltf.monitoring.files import replacing
+from rltf.runs.config_file import ConfigFile
+from rltf.runs.results import show
+from rltf.streams import Streams
+from rltf.workflows.search_space import SearchSpace
+
+JOURNAL, TRIALS, BEST = "study.jsonl", "trials.csv", "best.toml"
+STAGES = 5  # evaluations in a trial, at each of which but the last it may be pruned
+FINALISTS, FRESH_SEEDS = 3, 3
+START = -1  # stands for the starting settings among the finalists' trial numbers
+
+
+class Finalist(NamedTuple):
+    trial: int
+    settings: dict[str, Any]
+    scores: list[float]  # on the fresh seeds; -inf for a run that failed
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.scores)
+
+
+class Tuning:
+    """Its state is Optuna's journal in `folder`, so several processes can work on it, and a later one can go on.
+
+    `keywords` make the agent with the starting settings. A search trial's user attributes hold its settings; so do
+    those of a confirming one, with the number of the trial that they come from.
+    """
+
+    def __init__(self, agent_type: type[Agent], keywords: dict[str, Any], space: SearchSpace, folder: Path) -> None:
+        self._optuna = optuna = import_extra("optuna", "tune")
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._agent_type, self._keywords, self._space, self.folder = agent_type, keywords, space, folder
+        self._lock = filelock.FileLock(folder / ".claim")
+        journal = optuna.storages.journal
+        # Optuna's own lock is a file that a killed process leaves behind.
+        storage = journal.JournalStorage(
+            journal.JournalFileBackend(str(folder / JOURNAL), filelock.FileLock(folder / ".journal"))
+        )
+        options = {"storage": storage, "direction": "maximize", "load_if_exists": True}
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=2)
+        self._search = optuna.create_study(study_name="search", pruner=pruner, **options)
+        self._confirmation = optuna.create_study(study_name="confirmation", **options)
+
+    def begin(self, config: ConfigFile) -> None:
+        """Once in each attempt, with the starting settings: refuse another search's journal, and drop dead trials."""
+        own = json.loads(json.dumps({"agent": config.agent, "the space": self._space.table} | config.settings))
+        for name, value in self._search.user_attrs.get("task", own).items():
+            if own.get(name, value) != value and name not in ("imports", "env_workers"):
+                raise UsageError(f"{self.folder} holds a search in which {name} is {value}; choose another directory")
+        self._search.set_user_attr("task", own)
+        for study in (self._search, self._confirmation):
+            for trial in study.get_trials(states=[self._optuna.trial.TrialState.RUNNING]):
+                study.tell(trial.number, state=self._optuna.trial.TrialState.FAIL)
+
+    def work_on_search(self, trials: int, say: Callable[[str], None]) -> None:
+        while True:
+            with self._lock:
+                if len(_counted(self._search)) >= trials:
+                    return
+                number = len(self._search.trials)
+                seed = Streams(self._search.user_attrs["task"]["seed"]).seed("trial", number)
+                self._search.sampler = self._optuna.samplers.TPESampler(seed=seed, constant_liar=True)
+                trial = self._search.ask()
+                trial.set_user_attr("settings", self._space.suggest(trial))
+            outcome = self._run(self._search, trial, seed, prunes=True)
+            say(f"trial {trial.number}: {outcome} with {describe(trial.user_attrs['settings'])}")
+            self.write_trials()
+
+    def work_on_confirmation(self, say: Callable[[str], None]) -> None:
+        while True:
+            with self._lock:
+                taken = {
+                    (x.user_attrs["trial"], x.user_attrs["repeat"])
+                    for x in _counted(self._confirmation)
+                    if x.user_attrs
+                }
+                owed = [(x, k) for x in self.finalists() for k in range(FRESH_SEEDS) if (x.trial, k) not in taken]
+                if not owed:
+                    return
+                (finalist, repeat), trial = owed[0], self._confirmation.ask()
+                for name, value in {"repeat": repeat, "trial": finalist.trial, "settings": finalist.settings}.items():
+                    trial.set_user_attr(name, value)
+            seed = Streams(self._search.user_attrs["task"]["seed"]).seed("confirmation", repeat)
+            outcome = self._run(self._confirmation, trial, seed, prunes=False)
+            say(f"{name_of(finalist.trial)}, fresh seed {repeat + 1} of {FRESH_SEEDS}: {outcome}")
+
+    def finalists(self) -> list[Finalist]:
+        """The starting settings and the search's best trials, with their scores on the fresh seeds so far."""
+        complete = self._search.get_trials(states=[self._optuna.trial.TrialState.COMPLETE])
+        best = sorted(complete, key=lambda trial: -trial.value)[:FINALISTS]
+        repeats = [trial for trial in _counted(self._confirmation) if trial.state.is_finished()]
+        starting: dict[str, Any] = {}
+        return [
+            Finalist(
+                number,
+                settings,
+                [-math.inf if x.value is None else x.value for x in repeats if x.user_attrs["trial"] == number],
+            )
+            for number, settings in [
+                (START, starting),
+                *((trial.number, trial.user_attrs["settings"]) for trial in best),
+            ]
+        ]
+
+    def write_best(self, config: ConfigFile) -> Finalist:
+        """The finalist with the best mean on the fresh seeds. It is written unless that is the starting settings."""
+        finalists = self.finalists()
+        if len(finalists) == 1:
+            raise RunError(f"no trial ran to its end; {self.folder / TRIALS} has the reasons")
+        best = max(finalists, key=lambda finalist: finalist.mean)
+        if best.trial == START:
+            (self.folder / BEST).unlink(missing_ok=True)
+        else:
+            ConfigFile(config.settings | best.settings, config.agent).write(self.folder / BEST)
+        return best
+
+    def write_trials(self) -> None:
+        with self._lock, replacing(self.folder / TRIALS, "w", encoding="utf-8", newline="") as file:
+            fresh = {x.trial: x.mean for x in self.finalists() if len(x.scores) == FRESH_SEEDS}
+            writer = csv.writer(file, lineterminator="\n")
+            writer.writerow(["trial", "state", "score", "fresh_score", *self._space.table, "error"])
+            for trial in _counted(self._search):
+                settings = [_as_text(show(value)) for value in trial.user_attrs.get("settings", {}).values()]
+                scores = [trial.value, fresh.get(trial.number)]
+                writer.writerow(
+                    [
+                        trial.number,
+                        trial.state.name.lower(),
+                        *scores,
+                        *settings,
+                        _as_text(trial.user_attrs.get("error", "")),
+                    ]
+                )
+
+    def _run(self, study: Any, trial: Any, seed: int, prunes: bool) -> str:
+        """Every trial is scored on the same starts, and the confirming ones on others."""
+        states, starts = self._optuna.trial.TrialState, 0 if prunes else seed
+        keywords = self._keywords | trial.user_attrs["settings"] | {"seed": seed, "eval_freq": 0, "verbose": 0}
+        try:
+            with self._agent_type(**keywords) as agent:
+                stages = STAGES if prunes else 1
+                for stage in range(1, stages + 1):
+                    agent.train(agent.config.max_steps * stage // stages - agent.training.target)
+                    score = agent.evaluate(agent.config.eval_episodes, seed=starts).return_mean
+                    trial.report(score, stage)
+                    if stage < stages and trial.should_prune():
+                        study.tell(trial, state=states.PRUNED)
+                        return f"pruned at {format_number(score)}"
+        except (UsageError, RunError) as error:  # Settings that do not go together, or that diverge.
+            trial.set_user_attr("error", str(error))
+            study.tell(trial, state=states.FAIL)
+            return f"failed ({error})"
+        study.tell(trial, score)
+        return format_number(score)
+
+
+def name_of(trial: int) -> str:
+    return "starting settings" if trial == START else f"trial {trial}"
+
+
+def describe(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{name} {show(value)}" for name, value in settings.items())
+
+
+def _counted(study: Any) -> list[Any]:
+    """All trials but those that were interrupted, which failed without an error."""
+    return [trial for trial in study.trials if trial.state.name != "FAIL" or "error" in trial.user_attrs]
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    return f"'{cell}" if re.match(r"[=+@]|-(?![\d.e+-]+$)", cell) else cell
