@@ -3,6 +3,7 @@
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.wrappers import AtariPreprocessing
 
 from rltf.errors import UsageError
@@ -50,6 +51,12 @@ def make_atari(env_id: str, **keywords: Any) -> gymnasium.Env:
 
 def game_of(env: Any) -> str:
     return env.unwrapped._game if is_emulated(env) else ""
+
+
+def frame_rate(env: Any) -> float:
+    """Steps a second at the console's own pace."""
+    own = env.get_wrapper_attr("frame_skip") if env.has_wrapper_attr("frame_skip") else 1
+    return 60 / own / float(np.mean(env.unwrapped._frameskip))
 
 
 def locate_in_montezuma(env: Any) -> tuple[int, int]:

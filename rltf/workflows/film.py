@@ -16,6 +16,7 @@ import numpy as np
 from rltf.agents import Agent
 from rltf.agents.evaluation import Evaluation
 from rltf.backend import muted_stderr
+from rltf.envs.atari import frame_rate, is_emulated
 from rltf.envs.base import Envs
 from rltf.envs.observations import Frames
 from rltf.errors import RunError, UsageError, import_extra
@@ -54,16 +55,13 @@ def film(agent: Agent, show: Show, overlays: Sequence[str] = (), **options: Any)
     env = envs.envs[0]
     if os.environ.get("MUJOCO_GL") == "disable" and hasattr(env.unwrapped, "mujoco_renderer"):
         raise UsageError("without a display, MuJoCo needs a library to draw with: run `apt install libegl1`")
-    skipped = (
-        env.get_wrapper_attr("frame_skip") if agent.config.atari_preprocessing and hasattr(env.unwrapped, "ale") else 1
-    )
-    rate = env.metadata.get("render_fps", 60 if skipped > 1 else 30) / skipped
+    rate = frame_rate(env) if is_emulated(env) else env.metadata.get("render_fps") or 30
 
     def on_step(envs: Envs, stacks: Frames, actions: np.ndarray) -> None:
         picture = envs.call("render")[0]
         if np.ndim(picture) != 3 or np.shape(picture)[2] != 3:
             raise UsageError('the environment\'s render() must give an RGB array when its render_mode is "rgb_array"')
-        factor = max(LEAST_HEIGHT // len(picture), 1)
+        factor = math.ceil(LEAST_HEIGHT / len(picture))
         picture = np.asarray(picture, np.uint8).repeat(factor, axis=0).repeat(factor, axis=1)
         show(painter(picture, stacks, actions, first=not envs.lengths[0]), rate)
 

@@ -3,6 +3,7 @@
 import itertools
 import math
 import textwrap
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from rltf.errors import UsageError, import_extra
 from rltf.monitoring.files import users_file
 from rltf.runs.results import LOGS, Group, find_groups, find_log
 
-MOST_POINTS = 250
+MOST_POINTS, RESAMPLES = 250, 2_000
 # Okabe and Ito's, which stay apart for colour-blind readers.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.")
@@ -38,24 +39,23 @@ TITLES = {
 class Band(NamedTuple):
     x: np.ndarray
     mean: np.ndarray
-    margin: np.ndarray  # of the 95% interval of that mean, by Student's t; NaN where there is one run
+    interval: np.ndarray  # [2, points]: 95% for that mean, by the percentile bootstrap over runs
     runs: np.ndarray  # how many reach each point
 
 
 def band(curves: Sequence[np.ndarray]) -> Band:
     """Each curve is [2, rows]. None is continued past its own ends."""
-    special = import_extra("scipy.special", "plot")
     curves = [_thinned(curve) for curve in curves]
     x = np.unique(np.concatenate([curve[0] for curve in curves]))
     if len(x) > MOST_POINTS:
         ends = [curve[0, end] for curve in curves for end in (0, -1)]
         x = np.unique([*np.linspace(x[0], x[-1], MOST_POINTS), *ends])
     values = np.array([np.interp(x, curve[0], curve[1], left=np.nan, right=np.nan) for curve in curves])
-    runs = np.isfinite(values).sum(axis=0)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        mean = np.nansum(values, axis=0) / runs
-        error = np.sqrt(np.nansum((values - mean) ** 2, axis=0) / (runs - 1) / runs)
-    return Band(x, mean, special.stdtrit(runs - 1, 0.975) * error, runs)
+    present, values = np.isfinite(values), np.nan_to_num(values)
+    counts = np.random.default_rng(0).multinomial(len(curves), np.full(len(curves), 1 / len(curves)), RESAMPLES)
+    with np.errstate(invalid="ignore"), warnings.catch_warnings(action="ignore"):  # Between runs there may be none.
+        interval = np.nanpercentile(counts @ values / (counts @ present), [2.5, 97.5], axis=0)
+        return Band(x, values.sum(axis=0) / present.sum(axis=0), interval, present.sum(axis=0))
 
 
 def plot(
@@ -109,16 +109,7 @@ def _draw(axes: Any, group: Group, log: str, x: str, y: str, **style: str) -> tu
     axes.plot(own.x, own.mean, linewidth=0.6, **style)
     marker = "o" if whole.sum() == 1 else ""
     (line,) = axes.plot(own.x, np.where(whole, own.mean, np.nan), linewidth=1.6, marker=marker, **style)
-    # With few runs a band can be far wider than anything that was logged, so it does not set the axis.
-    axes.update_datalim(
-        [(curve[0, 0], extreme) for curve in map(_thinned, curves) for extreme in (curve[1].min(), curve[1].max())]
-    )
-    limits = axes.dataLim.frozen()
-    axes.fill_between(
-        own.x, own.mean - own.margin, own.mean + own.margin, color=style["color"], alpha=0.18, linewidth=0
-    )
-    axes.dataLim.set(limits)
-    axes.autoscale_view()
+    axes.fill_between(own.x, *own.interval, color=style["color"], alpha=0.2, linewidth=0)
     return line, len(curves)
 
 

@@ -39,7 +39,7 @@ def test_a_video_is_vp9_with_a_frame_for_each_step_in_its_true_colours(name, cap
     make(AgentPPO, VISIBLE).save("run")
     assert main(["play", "run", "--video", name, "--episodes", "2", *IMPORT]) == 0 and capfd.readouterr().err == ""
     frames, rate, codec = frames_of(name)
-    assert (frames.shape, rate, codec.upper()[:2]) == ((20, 396, 396, 3), 10, b"VP")
+    assert (frames.shape, rate, codec.upper()[:2]) == ((20, 432, 432, 3), 10, b"VP")
     assert frames.mean(axis=(0, 1, 2)) == pytest.approx([255 * 12 * 8 / 36**2, 0, 0], abs=3)
     assert main(["play", "run", "--video", name, *IMPORT]) == 2 and "exists already" in capfd.readouterr().err
 
@@ -49,7 +49,7 @@ def test_a_gif_keeps_its_pace_and_overlays_are_drawn():
     assert main(["play", "run", "--video", "a.gif", "--episodes", "1", "--overlay", "bonus", "attention", *IMPORT]) == 0
     with Image.open("a.gif") as gif:
         assert (gif.n_frames, gif.info["duration"], gif.height) == (10, 100, 240)
-        assert gif.width / gif.height == pytest.approx(396 / (396 + STRIP_HEIGHT), abs=0.01)
+        assert gif.width / gif.height == pytest.approx(432 / (432 + STRIP_HEIGHT), abs=0.01)
 
 
 def test_attention_is_drawn_where_its_position_looks():

@@ -35,10 +35,15 @@ def test_runs_are_grouped_by_all_that_changes_learning_and_named_by_what_differs
     assert [group.label for group in find_groups(["falling"])] == ["schedule_steps 5", "schedule_steps 9"]
 
 
-def test_the_band_is_students_interval_over_the_runs_that_reach_each_point():
+def test_the_band_is_a_bootstrap_interval_over_the_runs_that_reach_each_point():
     own = band([np.array(curve, float) for curve in ([[0, 2], [0, 2]], [[0, 1, 2], [2, 3, 4]], [[0, 4], [4, 8]])])
     assert (own.x.tolist(), own.mean.tolist(), own.runs.tolist()) == ([0, 1, 2, 4], [2, 3, 4, 8], [3, 3, 3, 1])
-    assert own.margin[:3] == pytest.approx(4.303 * 2 / 3**0.5, rel=1e-3) and np.isnan(own.margin[3])
+    assert own.interval.tolist() == [[0, 1, 2, 8], [4, 5, 6, 8]]  # Each extreme is drawn thrice in 1 of 27 resamples.
+    finals = np.random.default_rng(0).normal(size=200)
+    many = band([np.array([[0], [final]]) for final in finals])
+    assert many.interval[:, 0] - finals.mean() == pytest.approx(
+        np.array([-1.96, 1.96]) * finals.std() / 200**0.5, rel=0.1
+    )
 
 
 def test_a_long_log_is_averaged_and_not_sampled():
