@@ -3,8 +3,8 @@
 import argparse
 import math
 import statistics
+import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,8 @@ from bench.scores import EVALUATION_SEED
 from rltf.agents import AGENTS
 from rltf.workflows.record import record
 
-BLIND, DOOR_KEY = "bench.envs:blind_cartpole", "minigrid:MiniGrid-DoorKey-8x8-v0"
+BLIND = "bench.envs:blind_cartpole"
+SPARSE = {"bonus": "KeyCorridorS3R3", "bonus-easy": "DoorKey-8x8"}
 EXPERT_EPISODES = 20
 
 Result = dict[str, float]
@@ -37,9 +38,8 @@ class Reaching(rltf.Callback):
 def train(agent: str, env: str, settings: dict[str, Any], seed: int) -> Result:
     reaching = Reaching(settings.pop("reach", math.inf))
     with AGENTS[agent](env, seed=seed, verbose=0, eval_freq=0, **settings) as made:
-        start = time.perf_counter()
         made.train(callbacks=[reaching] if math.isfinite(reaching.score) else [])
-        result = {"seconds": time.perf_counter() - start, "score": made.evaluate(100, seed=EVALUATION_SEED).return_mean}
+        result = {"score": made.evaluate(100, seed=EVALUATION_SEED).return_mean}
     return result | ({f"steps to {reaching.score:g}": reaching.step} if math.isfinite(reaching.score) else {})
 
 
@@ -62,7 +62,13 @@ CLAIMS: dict[str, tuple[int, list[Run]]] = {  # seeds from 1 to this, and the ru
         [(train, "ppo", BLIND, {"preset": "memory", "recurrent": cell}) for cell in ("gru", "lstm", "none")]
         + [(train, "acer", BLIND, {"preset": "memory"})],
     ),
-    "bonus": (5, [(train, "rnd", DOOR_KEY, settings) for settings in ({}, {"intrinsic_coef": 0})]),
+    **{
+        name: (
+            5,
+            [(train, "rnd", f"minigrid:MiniGrid-{task}-v0", settings) for settings in ({}, {"intrinsic_coef": 0})],
+        )
+        for name, task in SPARSE.items()
+    },
     "overlap": (
         5,
         [
@@ -89,17 +95,22 @@ CLAIMS: dict[str, tuple[int, list[Run]]] = {  # seeds from 1 to this, and the ru
 }
 
 
+def run_job(job: tuple[Any, ...]) -> Result:
+    print(*job[1:], result := call(*job), file=sys.stderr)
+    return result
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("claims", nargs="*", help=f"of {', '.join(CLAIMS)} (default: all)")
-    parser.add_argument("--jobs", type=int, default=1, help="runs at a time; with more than 1 the seconds mean little")
+    parser.add_argument("--jobs", type=int, default=1, help="runs at a time")
     options = parser.parse_args()
     if unknown := set(options.claims) - set(CLAIMS):
         parser.error(f"there is no claim {', '.join(unknown)}")
     for name in options.claims or CLAIMS:
         seeds, runs = CLAIMS[name]
         jobs = [(f"claims.{work.__name__}", *given, seed) for work, *given in runs for seed in range(1, seeds + 1)]
-        results, rows = iter(in_parallel(lambda job: call(*job), jobs, options.jobs)), []
+        results, rows = iter(in_parallel(run_job, jobs, options.jobs)), []
         for _, agent, env, settings in runs:
             own = [next(results) for _ in range(seeds)]
             for measure in own[0]:
