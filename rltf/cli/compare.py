@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from tabulate import tabulate
 
 from rltf.cli.flags import Parser
+from rltf.cli.hints import note_repeated_seeds
 from rltf.monitoring.console import format_number
 from rltf.workflows.compare import compare
 
@@ -16,16 +17,17 @@ def run(arguments: Sequence[str]) -> None:
         "--y", dest="column", metavar="COLUMN", help="the score (default: eval_return_mean, or else return_mean)"
     )
     column, scores = compare(**parser.typed(arguments))
+    note_repeated_seeds(score.group for score in scores)
     rows = [
         [
-            score.group.label,
+            "\n".join(score.group.describe(score.group.differences)),
             str(score.runs) + (f" of {len(score.group.runs)}" if score.runs < len(score.group.runs) else ""),
-            f"{score.step:,}",
-            format_number(score.iqm),
+            f"{score.step:,}" if score.runs else "",
+            format_number(score.iqm) if score.runs else "",
             " to ".join(map(format_number, score.interval)) if score.interval else "",
         ]
         for score in scores
     ]
     print(f"Interquartile mean of {column}, with its 95% bootstrap interval over runs")
     headers, align = ["group", "runs", "step", "IQM", "interval"], ("left", *["right"] * 4)
-    print(tabulate(rows, headers, "simple", disable_numparse=True, colalign=align, maxcolwidths=[28, *[None] * 4]))
+    print(tabulate(rows, headers, "simple", disable_numparse=True, colalign=align))

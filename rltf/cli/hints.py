@@ -1,4 +1,4 @@
-"""Commands to print for the user to paste."""
+"""Commands to print for the user to paste, and other advice."""
 
 import os
 import shlex
@@ -10,6 +10,7 @@ from pathlib import Path
 from rltf.agents import Agent
 from rltf.agents.setup import agent_name
 from rltf.envs.names import module_of
+from rltf.runs.results import Group
 
 
 def command_line(*words: str) -> str:
@@ -27,3 +28,11 @@ def modules_of(agent: Agent) -> list[str]:
 
 def import_flags(modules: Iterable[str]) -> list[str]:
     return [word for module in modules for word in ("--import", module)]
+
+
+def note_repeated_seeds(groups: Iterable[Group]) -> None:
+    for group in groups:
+        first: dict[object, Path] = {}
+        for run in group.runs:
+            if (other := first.setdefault(run.settings.get("seed"), run.path)) != run.path:
+                print(f"{other} and {run.path} have the same seed, so they are no independent runs.", file=sys.stderr)

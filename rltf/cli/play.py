@@ -34,10 +34,16 @@ def run(arguments: Sequence[str]) -> None:
         film.choose_renderer()
     elif not film.has_display():
         raise UsageError("there is no display to open a window on; --video FILE.mp4 films the policy instead")
-    with open_agent(saved, render="none" if recording else "film" if video or overlays else "eval", **flags) as agent:
+    render = "none" if recording else "film"
+    if not (recording or video or overlays):
+        with open_agent(saved, render="none", verbose=0, **flags) as agent:
+            render = (
+                "eval" if "human" in agent.environments.evaluation.envs[0].metadata.get("render_modes", ()) else render
+            )
+    with open_agent(saved, render=render, **flags) as agent:
         if recording:
             evaluation = record(agent, recording, **options)
-        elif video or overlays:
+        elif render == "film":
             with film.video(video) if video else film.window() as show:
                 evaluation = film.film(agent, show, overlays, **options)
         else:

@@ -7,7 +7,7 @@ from typing import Any
 from rltf.agents import Agent
 from rltf.agents.setup import agent_name
 from rltf.cli.hints import command_line, import_flags, modules_of
-from rltf.errors import RunError, UsageError
+from rltf.errors import RunError, UsageError, require_extra
 from rltf.runs.config_file import ConfigFile
 from rltf.runs.directory import CONFIG, RunDirectory
 from rltf.settings import check_count, flag
@@ -27,12 +27,20 @@ def start(agent_type: type[Agent], flags: dict[str, Any]) -> None:
     jobs, given, verbose = _jobs(flags), flags.pop("model_dir", None), flags.pop("verbose", 1)
     if "seed" in flags or len(set(seeds)) < len(seeds):
         raise UsageError("--seeds takes each seed once, and goes without --seed")
-    for folder in [] if given is None else [Path(given), *(Path(given, f"seed_{seed}") for seed in seeds)]:
-        RunDirectory(folder).require_unused()
-    brief_cloning: dict[str, Any] = {"pretrain_epochs": 1} if "pretrain" in flags else {}
-    with agent_type(**flags | brief_cloning, verbose=int(bool(verbose))) as trial:  # It raises whatever is wrong.
+    for seed in seeds if given is not None else ():
+        RunDirectory(given).require_unused(of_seeds=True)
+        RunDirectory(Path(given, f"seed_{seed}")).require_unused()
+    # Making an agent raises whatever is wrong. What needs a directory, or takes long, is left to the runs.
+    asked = ConfigFile.read(Path(flags["config"]).expanduser()).settings | flags if "config" in flags else flags
+    later: dict[str, Any] = {"tensorboard": False, "pretrain_epochs": 1}
+    with agent_type(**flags | later, verbose=0) as trial:
         config = trial.setup.config_file()
-    settings = config.settings | {name: flags.get(name, 0) for name in brief_cloning}
+    own = agent_type.config_type.check({name: asked[name] for name in later if name in asked})
+    settings = config.settings | own.model_dump(include=set(later))
+    if own.tensorboard:
+        require_extra("tensorboard", "tensorboard")
+    for note in trial.console.notes if verbose else ():
+        print(note, file=sys.stderr)
     parent = RunDirectory.create_default(trial.name, trial.env_name).given if given is None else Path(given)
     for seed in seeds:
         RunDirectory(parent / f"seed_{seed}").prepare(ConfigFile(settings | {"seed": seed}, config.agent))

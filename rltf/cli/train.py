@@ -54,6 +54,8 @@ def _refuse_mixtures(flags: dict[str, Any]) -> None:
     for name in flags if "pretrain" not in flags and "config" not in flags else ():
         if name.startswith("pretrain_"):
             raise UsageError(f"{flag(name)} goes with --pretrain")
+    if flags.get("render") == "film":
+        raise UsageError("--render film shows nothing; rltf play --video films a run")
     if "restore" not in flags and "empty_buffer" in flags:
         raise UsageError("--empty-buffer goes with --restore")
     if "restore" in flags and ("preset" in flags or "seeds" in flags):

@@ -12,16 +12,14 @@ from rltf.cli.flags import Parser, add_preset_flags, split_agent
 from rltf.cli.hints import command_line
 from rltf.errors import RunError, UsageError, require_extra
 from rltf.monitoring.console import format_number
-from rltf.runs.config_file import ConfigFile
 from rltf.runs.directory import RunDirectory
 from rltf.settings import check_count
 from rltf.workflows.jobs import require_one_process, run_commands
 from rltf.workflows.load import find_agent
-from rltf.workflows.search_space import SearchSpace
+from rltf.workflows.search_space import UNUSED, SearchSpace
 from rltf.workflows.tune import BEST, START, TRIALS, Tuning, name_of
 
 PHASES = ("search", "confirmation")
-UNUSED = ("tensorboard", "eval_freq", "save_freq", "log_freq", "keep_checkpoints", "final_episodes", "render")
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -45,6 +43,8 @@ def run(arguments: Sequence[str]) -> None:
     space = SearchSpace(agent_type, flags.pop("space", None), given=flags)
     require_extra("optuna", "tune")
     if phase:
+        with agent_type(**flags, verbose=0) as start:
+            space.require_valid(start)
         return _work(Tuning(agent_type, flags, space, Path(folder).expanduser()), phase, trials)
 
     require_one_process("rltf tune")
@@ -66,7 +66,7 @@ def run(arguments: Sequence[str]) -> None:
         print(f"Searching {', '.join(space.table)}")
         print(f"{trials} trials of {start.config.max_steps:,} steps, in {directory.given}")
         _search(tuning, command, jobs, trials)
-        _report(tuning, config, name)
+        _report(tuning, name)
     finally:
         directory.unlock()
 
@@ -95,8 +95,8 @@ def _search(tuning: Tuning, command: list[str], jobs: int, trials: int) -> None:
         tuning.write_trials()
 
 
-def _report(tuning: Tuning, config: ConfigFile, name: str) -> None:
-    best = tuning.write_best(config)
+def _report(tuning: Tuning, name: str) -> None:
+    best = tuning.write_best()
     rows: list[Any] = [
         [name_of(x.trial), format_number(x.mean), ", ".join(map(format_number, x.scores))] for x in tuning.finalists()
     ]

@@ -53,13 +53,16 @@ class RunDirectory:
         world().leaders(directory.given)
         return directory
 
-    def require_unused(self) -> None:
-        world().lead(self._require_unused)
+    def require_unused(self, of_seeds: bool = False) -> None:
+        """Only a directory `of_seeds` may hold those of other seeds already."""
+        world().lead(lambda: self._require_unused(of_seeds))
 
-    def _require_unused(self) -> None:
+    def _require_unused(self, of_seeds: bool) -> None:
         with self._usable():
             if self.path.exists() and not self.path.is_dir():
                 raise UsageError(f"{self.given} is a file, not a directory")
+            if not of_seeds and any(self.path.glob(f"seed_*/{CONFIG}")):
+                raise UsageError(f"{self.given} holds the runs of several seeds; choose another directory")
             if found := [name for name in _RUN_FILES if (self.path / name).exists()]:
                 raise UsageError(
                     f"{self.given} already holds a run (it has {found[0]}); choose another directory, "

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 
 from rltf.errors import UsageError, did_you_mean
 from rltf.runs.config_file import ConfigFile
-from rltf.runs.directory import CONFIG, RunDirectory
+from rltf.runs.directory import CONFIG, META
 
 LOGS = ("progress", "eval", "episodes")
 # Runs that differ only in these have learned in the same way, for as long as each has gone.
@@ -20,7 +21,8 @@ INCIDENTAL = {
     *("seed", "max_steps", "threaded", "env_workers", "imports", "render", "keep_checkpoints", "final_episodes"),
     *("log_freq", "save_freq", "eval_freq", "tensorboard", "info_keys", "record_episodes", "attention_freq"),
 }
-SCHEDULED = ("lr", "noise_sigma", "epsilon", "clip_range", "ent_coef")  # the endings of such settings' names
+TASK = ("agent", "env")
+_SCHEDULE = re.compile(r"[a-z_]+([:=,]\d*\.?\d+(e[-+]?\d+)?)+")
 
 
 @dataclass(frozen=True)
@@ -54,16 +56,19 @@ class Run:
 
 @dataclass(frozen=True)
 class Group:
-    """Runs that differ only in their seeds. `settings` are those in which the group differs from another."""
+    """Runs that differ only in their seeds."""
 
-    settings: dict[str, Any]
     runs: list[Run]
+    differences: dict[str, Any]  # the settings for which another group has another value
+    marks: dict[str, Any]  # of those, the agent, the environment, and what tells apart groups that share both
 
     @property
     def label(self) -> str:
-        named = [show(self.settings[name]) for name in ("agent", "env") if name in self.settings]
-        named += [f"{name} {show(value)}" for name, value in self.settings.items() if name not in ("agent", "env")]
-        return ", ".join(named) or self.runs[0].settings["agent"]
+        return ", ".join(self.describe(self.marks))
+
+    def describe(self, settings: dict[str, Any]) -> list[str]:
+        named = [show(value) if name in TASK else f"{name} {show(value)}" for name, value in settings.items()]
+        return named or [self.runs[0].settings["agent"]]
 
 
 def show(value: Any) -> str:
@@ -73,9 +78,9 @@ def show(value: Any) -> str:
 def run_directories(path: str | Path) -> list[Path]:
     """The directory itself if it is a run, and otherwise the runs anywhere inside it."""
     found = []
-    for folder, inside, files in os.walk(Path(path).expanduser()):
+    for folder, inside, files in os.walk(Path(path).expanduser(), followlinks=True):
         inside.sort(key=lambda name: (len(name), name))
-        if CONFIG in files:
+        if CONFIG in files and (Path(folder).name.startswith("seed_") or {META, "progress.csv"} & set(files)):
             found.append(Path(folder))
             inside.clear()
     return found
@@ -85,7 +90,9 @@ def find_groups(paths: Iterable[str | Path]) -> list[Group]:
     runs: dict[Path, Run] = {}
     for path in paths:
         if not (found := run_directories(path)):
-            RunDirectory(path).require_run()
+            raise UsageError(
+                f"there is no run in {path}" if Path(path).expanduser().is_dir() else f"{path}: no such directory"
+            )
         for folder in found:
             config = ConfigFile.read(folder / CONFIG)
             runs.setdefault(folder.resolve(), Run(folder, {"agent": config.agent} | config.settings))
@@ -93,7 +100,13 @@ def find_groups(paths: Iterable[str | Path]) -> list[Group]:
     for run in runs.values():
         by_settings.setdefault(repr(sorted(_essential(run).items())), []).append(run)
     firsts = [_essential(members[0]) for members in by_settings.values()]
-    return [Group(_differing(own, firsts), members) for own, members in zip(firsts, by_settings.values(), strict=True)]
+    groups = []
+    for own, members in zip(firsts, by_settings.values(), strict=True):
+        alike = [other for other in firsts if all(other.get(name) == own.get(name) for name in TASK)]
+        differences = _differing(own, firsts)
+        marks = {name: value for name, value in differences.items() if name in TASK} | _differing(own, alike)
+        groups.append(Group(members, differences, marks))
+    return groups
 
 
 def find_log(runs: Sequence[Run], column: str, logs: Sequence[str] = LOGS) -> str:
@@ -108,17 +121,16 @@ def find_log(runs: Sequence[Run], column: str, logs: Sequence[str] = LOGS) -> st
 
 def _essential(run: Run) -> dict[str, Any]:
     """`schedule_steps` follows `max_steps`, and matters only if there is a schedule."""
-    scheduled = any(":" in str(value) for name, value in run.settings.items() if name.endswith(SCHEDULED))
-    ignored = {*INCIDENTAL, *([] if scheduled else ["schedule_steps"])}
-    return {name: value for name, value in run.settings.items() if name not in ignored}
-
-
-def _differing(own: dict[str, Any], everyone: list[dict[str, Any]]) -> dict[str, Any]:
-    """The agent and the environment where they differ, and the settings that tell apart groups which share both."""
-    names = ("agent", "env")
-    alike = [other for other in everyone if all(other.get(name) == own.get(name) for name in names)]
-    return {
-        name: value
-        for name, value in own.items()
-        if any(other.get(name) != value for other in (everyone if name in names else alike))
+    schedules = {
+        name: re.sub(r"(?<=[:=,])[^:=,]+", lambda number: f"{float(number[0]):.12g}", value)
+        for name, value in run.settings.items()
+        if isinstance(value, str)
+        and _SCHEDULE.fullmatch(value)
+        and (name != "prioritized_beta" or run.settings.get("prioritized"))
     }
+    ignored = {*INCIDENTAL, *([] if schedules else ["schedule_steps"])}
+    return {name: value for name, value in (run.settings | schedules).items() if name not in ignored}
+
+
+def _differing(own: dict[str, Any], others: list[dict[str, Any]]) -> dict[str, Any]:
+    return {name: value for name, value in own.items() if any(other.get(name, value) != value for other in others)}

@@ -1,5 +1,6 @@
 """The final scores of groups of runs, by the interquartile mean (Agarwal et al. 2021)."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -29,11 +30,16 @@ def compare(paths: Iterable[str | Path], column: str | None = None) -> tuple[str
     stats, groups = import_extra("scipy.stats", "plot"), find_groups(paths)
     runs = [run for group in groups for run in group.runs]
     if column is None:
-        started = [run.header("progress") for run in runs if run.series("progress", "step", "step").size]
-        column = "eval_return_mean" if started and all("eval_return_mean" in x for x in started) else "return_mean"
+        evaluated = [
+            run.series("progress", "step", "eval_return_mean").size > 0
+            for run in runs
+            if run.series("progress", "step", "step").size
+        ]
+        column = "eval_return_mean" if evaluated and all(evaluated) else "return_mean"
     log, scores = find_log(runs, column), []
     for group in groups:
         if not (curves := [curve for run in group.runs if (curve := run.series(log, "step", column)).size]):
+            scores.append(Score(group, 0, 0, math.nan, None))
             continue
         step = min(steps[-1] for steps, _ in curves)
         finals = np.array([np.interp(step, *curve) for curve in curves])
@@ -41,6 +47,6 @@ def compare(paths: Iterable[str | Path], column: str | None = None) -> tuple[str
         low, high = np.percentile(stats.trim_mean(resampled, 0.25, axis=1), [2.5, 97.5])
         interval = (low, high) if len(finals) > 1 else None
         scores.append(Score(group, len(finals), int(step), float(stats.trim_mean(finals, 0.25)), interval))
-    if not scores:
+    if not any(score.runs for score in scores):
         raise UsageError(f"no run has logged {column!r} so far")
-    return column, sorted(scores, key=lambda score: -score.iqm)
+    return column, sorted(scores, key=lambda score: -score.iqm if score.runs else math.inf)

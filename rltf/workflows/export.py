@@ -107,7 +107,8 @@ def _difference(agent: Agent, policy: Standalone, run: Runner) -> float:
         outputs = run(inputs)
         inputs |= {STATE_IN: outputs[STATE_OUT]} if STATE_IN in inputs else {}
         unit = 1 if spec.counts else np.maximum(spec.scaling[0], 1).reshape(spec.space.shape)
-        largest = np.maximum(largest, (np.abs(outputs[ACTION] - expected.astype(np.float64)) / unit).max())
+        rounding = 0 if spec.counts else np.spacing(np.abs(expected, dtype=np.float32)) * (expected.dtype == np.float64)
+        largest = np.maximum(largest, ((np.abs(outputs[ACTION] - expected.astype(np.float64)) - rounding) / unit).max())
     return float(largest)
 
 

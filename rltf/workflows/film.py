@@ -58,8 +58,11 @@ def film(agent: Agent, show: Show, overlays: Sequence[str] = (), **options: Any)
     rate = frame_rate(env) if is_emulated(env) else env.metadata.get("render_fps") or 30
 
     def on_step(envs: Envs, stacks: Frames, actions: np.ndarray) -> None:
-        picture = envs.call("render")[0]
-        if np.ndim(picture) != 3 or np.shape(picture)[2] != 3:
+        try:
+            picture = envs.call("render")[0]
+        except NotImplementedError:
+            picture = None
+        if picture is None or np.ndim(picture) != 3 or np.shape(picture)[2] != 3:
             raise UsageError('the environment\'s render() must give an RGB array when its render_mode is "rgb_array"')
         factor = math.ceil(LEAST_HEIGHT / len(picture))
         picture = np.asarray(picture, np.uint8).repeat(factor, axis=0).repeat(factor, axis=1)

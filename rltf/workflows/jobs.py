@@ -1,7 +1,7 @@
 """Runs rltf commands side by side, each in a process of its own."""
 
 import contextlib
-import signal
+import json
 import subprocess
 import sys
 import threading
@@ -10,6 +10,23 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 from rltf.distributed import world
 from rltf.errors import UsageError
+
+# It imports from where this process does. Its input closes when this one wants it to stop, or has died.
+_PROGRAM = """
+import json, os, signal, sys, threading
+sys.path[:] = json.loads(sys.argv[1])
+from rltf.cli import main
+
+def stop_at_end_of_input():
+    os.read(0, 1)
+    os.kill(os.getpid(), signal.SIGINT)
+
+try:
+    threading.Thread(target=stop_at_end_of_input, daemon=True).start()
+    sys.exit(main(sys.argv[2:]))
+except KeyboardInterrupt:
+    sys.exit(130)
+"""
 
 
 def require_one_process(what: str) -> None:
@@ -20,7 +37,7 @@ def require_one_process(what: str) -> None:
 def run_commands(commands: Mapping[str, Sequence[str]], jobs: int) -> dict[str, int]:
     """Each one's exit status, by the label that its lines of output get.
 
-    A KeyboardInterrupt is passed on to them, and raised again once they have stopped.
+    A KeyboardInterrupt stops them as Ctrl-C would, and is raised again once they have. A second one kills them.
     """
     started: list[subprocess.Popen[str]] = []
     lock, stopping = threading.Lock(), threading.Event()
@@ -30,7 +47,8 @@ def run_commands(commands: Mapping[str, Sequence[str]], jobs: int) -> dict[str, 
             if stopping.is_set():
                 return None
             process = subprocess.Popen(
-                [sys.executable, "-m", "rltf", *commands[label]],
+                [sys.executable, "-P", "-c", _PROGRAM, json.dumps(sys.path), *commands[label]],
+                stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 text=True,
@@ -43,6 +61,7 @@ def run_commands(commands: Mapping[str, Sequence[str]], jobs: int) -> dict[str, 
                 with contextlib.suppress(OSError):
                     sys.stdout.write(f"{label}{line}")
                     sys.stdout.flush()
+            process.wait()
         return process.returncode
 
     pool = ThreadPoolExecutor(jobs)
@@ -52,9 +71,10 @@ def run_commands(commands: Mapping[str, Sequence[str]], jobs: int) -> dict[str, 
             wait(futures.values())
         except KeyboardInterrupt:
             with lock:
-                stopping.set()
                 for process in started:
-                    process.send_signal(signal.SIGINT)
+                    assert process.stdin
+                    process.kill() if stopping.is_set() else process.stdin.close()
+                stopping.set()
     pool.shutdown()
     if stopping.is_set():
         raise KeyboardInterrupt

@@ -12,7 +12,8 @@ from rltf.runs.config_file import ConfigFile
 from rltf.runs.presets import presets_of
 from rltf.settings import Settings
 
-UNSEARCHED = ("seed", "env", "max_steps", "imports")  # They would change what a score means.
+UNUSED = ("tensorboard", "eval_freq", "save_freq", "log_freq", "keep_checkpoints", "final_episodes", "render")
+UNSEARCHED = (*UNUSED, "seed", "env", "max_steps", "imports")  # The others would change what a score means.
 
 
 class Range(Settings):
@@ -48,7 +49,7 @@ class SearchSpace:
             raise UsageError(
                 f"there is nothing to search{f' in {path}' if path else ''}; list settings in --space FILE"
             )
-        self._origin = str(path or "the default space")
+        self._is_default, self._origin = path is None, str(path or "the default space")
         self._entries = {name: self._entry(name, entry, given) for name, entry in self.table.items()}
 
     def suggest(self, trial: Any) -> dict[str, Any]:
@@ -64,17 +65,24 @@ class SearchSpace:
         return settings
 
     def require_valid(self, agent: Agent) -> None:
-        """Refuse a choice or an end of a range that the setting cannot take, and a setting that would be ignored."""
+        """Refuse a choice or an end of a range that the setting cannot take, and a setting that would be ignored.
+
+        From the default space, such a setting is dropped instead.
+        """
         config_type, base = agent.config_type, agent.config.model_dump(mode="json")
         for name, value in self._extremes():
             try:
                 config_type.check(base | {name: value})
             except UsageError as error:
                 raise UsageError(f"{self._origin}: {error}") from None
-        for name in self._entries:
-            needs = config_type.model_fields[name].json_schema_extra
-            if not set(needs["needs"] if isinstance(needs, dict) else ()) & set(self._entries):  # type: ignore[arg-type]
-                agent.config.require_heeded([name])
+        for name in list(self._entries):
+            extra: Any = config_type.model_fields[name].json_schema_extra
+            try:
+                agent.config.require_heeded([] if self._entries.keys() & (extra or {}).get("needs", ()) else [name])
+            except UsageError:
+                if not self._is_default:
+                    raise
+                del self._entries[name], self.table[name]
 
     def _extremes(self) -> Iterator[tuple[str, Any]]:
         for name, entry in self._entries.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import keyword
 import re
 from typing import Any
 
@@ -11,7 +12,6 @@ from rltf.agents import Agent
 from rltf.backend import tf
 from rltf.envs.observations import MASK, STATE, Leaf
 from rltf.envs.pictures import GREY_WEIGHTS, ROUNDING, channel_last_shape, resizing_matrix
-from rltf.errors import UsageError
 from rltf.networks.ops import TensorOps
 
 ACTION, STATE_IN, STATE_OUT = "action", "policy_state", "next_policy_state"
@@ -26,9 +26,7 @@ class Standalone:
     def __init__(self, agent: Agent, batch: int | None = None) -> None:
         self.batch = batch
         self._agent, self._ops, observations = agent, TensorOps(), agent.environments.observations
-        self.leaves = {_name(leaf): leaf for leaf in observations.leaves}
-        if len(self.leaves) < len(observations.leaves) or {STATE_IN, MASK} & set(self.leaves):
-            raise UsageError(f"the parts of {observations.space} do not have distinct names as inputs; rename one")
+        self.leaves = _by_input_name(observations.leaves)
         self.inputs = {name: ((*leaf.raw_shape,), _input_type(leaf)) for name, leaf in self.leaves.items()}
         if observations.masked_actions:
             self.inputs[MASK] = (observations.masked_actions,), np.dtype(bool)
@@ -81,10 +79,17 @@ class Standalone:
         return tf.reshape(action, (-1, *spec.space.shape))
 
 
-def _name(leaf: Leaf) -> str:
-    """obs, or a Dict's key. Nested keys are joined by _, and a Tuple's parts are obs_0, obs_1 and so on."""
-    name = re.sub(r"\W", "_", "_".join(map(str, leaf.path)), flags=re.ASCII)
-    return name if name[:1].isalpha() else "_".join(filter(None, ["obs", name]))
+def _by_input_name(leaves: list[Leaf]) -> dict[str, Leaf]:
+    """obs, or a Dict's key, in a form that every runtime takes as the name of an argument."""
+    named: dict[str, Leaf] = {}
+    for index, leaf in enumerate(leaves):
+        name = re.sub(r"\W", "_", "_".join(map(str, leaf.path)), flags=re.ASCII).strip("_")
+        if not name[:1].isalpha() or keyword.iskeyword(name) or name in ("self", ACTION, MASK, STATE_IN, STATE_OUT):
+            name = f"obs_{name or index}" if leaf.path else "obs"
+        while name.lower() in map(str.lower, named):
+            name += f"_{index}"
+        named[name] = leaf
+    return named
 
 
 def _input_type(leaf: Leaf) -> np.dtype:

@@ -47,6 +47,9 @@ class Tuning:
         self._optuna = optuna = import_extra("optuna", "tune")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._agent_type, self._keywords, self._space, self.folder = agent_type, keywords, space, folder
+        for name in () if (folder / JOURNAL).exists() else (TRIALS, BEST):
+            if (folder / name).exists():
+                raise UsageError(f"{folder} has a {name} that is from no search there; choose another directory")
         self._lock = filelock.FileLock(folder / ".claim")
         journal = optuna.storages.journal
         # Optuna's own lock is a file that a killed process leaves behind.
@@ -119,7 +122,7 @@ class Tuning:
             ]
         ]
 
-    def write_best(self, config: ConfigFile) -> Finalist:
+    def write_best(self) -> Finalist:
         """The finalist with the best mean on the fresh seeds. It is written unless that is the starting settings."""
         finalists = self.finalists()
         if len(finalists) == 1:
@@ -128,7 +131,8 @@ class Tuning:
         if best.trial == START:
             (self.folder / BEST).unlink(missing_ok=True)
         else:
-            ConfigFile(config.settings | best.settings, config.agent).write(self.folder / BEST)
+            with self._agent_type(**self._keywords | best.settings, verbose=0) as agent:
+                agent.setup.config_file().write(self.folder / BEST)
         return best
 
     def write_trials(self) -> None:

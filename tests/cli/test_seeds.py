@@ -1,10 +1,12 @@
 import signal
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from rltf.cli import main
-from tests.support import SMALL_FLAGS, assert_same_logs, read_csv, run_python, start_python
+from tests.support import SMALL_FLAGS, assert_same_logs, newest_checkpoint, read_csv, run_python, start_python
 
 TRAIN = ["train", "ddpg", "--env", "tests.support:Walk", *SMALL_FLAGS, "--max-steps", "200"]
 
@@ -23,6 +25,19 @@ def test_an_interrupted_group_goes_on_also_with_the_seed_that_never_started():
     assert_same_logs("group/seed_7", "alone")
 
 
+@pytest.mark.slow
+def test_a_job_stops_with_a_checkpoint_when_its_parent_is_killed():
+    with start_python("-m", "rltf", *TRAIN, "--seeds", 4, "--model-dir", "group", "--max-steps", "1e9") as process:
+        next(line for line in process.stdout if line.startswith("seed_4: step"))
+        (job,) = psutil.Process(process.pid).children()
+        process.kill()
+    deadline = time.monotonic() + 30
+    while job.is_running() and job.status() != "zombie":
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    assert 0 < int(newest_checkpoint("group/seed_4").name.rpartition("_")[2]) < 10_000
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -33,6 +48,7 @@ def test_an_interrupted_group_goes_on_also_with_the_seed_that_never_started():
         ("--jobs 2", "goes with --seeds"),
         ("--seeds 1 2 --gamma 3", "gamma"),
         ("--seeds 1 2 --model-dir taken", "already holds a run"),
+        ("--model-dir taken", "holds the runs of several seeds"),
     ],
 )
 def test_wrong_input_starts_nothing(flags, message, capsys):

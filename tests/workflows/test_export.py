@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rltf import RunError, UsageError
+from rltf import RunError
 from rltf.agents import AGENTS, AgentACER, AgentDDPG, AgentDQN, AgentPPO, AgentRND, AgentSAC
 from rltf.backend import tf
 from rltf.cli import main
@@ -149,8 +149,11 @@ def test_a_policy_that_differs_from_predict_is_not_written(monkeypatch):
     assert list(Path().iterdir()) == []
 
 
-def test_keys_that_would_share_a_name_are_refused():
-    box = spaces.Box(-1, 1, (1,))
-    env = gymnasium.wrappers.TransformObservation(Walk(), dict, spaces.Dict({"a b": box, "a_b": box}))
-    with pytest.raises(UsageError, match="distinct names"):
-        export(make(AgentDDPG, env), "onnx", "policy.onnx")
+@pytest.mark.parametrize("format", [pytest.param("savedmodel", marks=SLOW), "tflite", "onnx"])
+def test_any_key_becomes_an_input_and_a_far_float64_action_is_exported(format):
+    space = spaces.Dict(
+        dict.fromkeys(["a b", "a_b", "action", "lambda", "self", "Speed", "速度"], spaces.Box(-1, 1, (1,)))
+    )
+    env = gymnasium.wrappers.TransformObservation(Walk(spaces.Box(5000, 5001, (2,), np.float64)), dict, space)
+    policy, _ = export(make(AgentDDPG, env), format, "policy")
+    assert list(policy.inputs) == ["Speed", "a_b", "a_b_2", "obs_action", "obs_lambda", "obs_self", "obs_6"]

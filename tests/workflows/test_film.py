@@ -81,12 +81,13 @@ def test_what_cannot_be_shown_is_refused(flags, message, monkeypatch, capsys):
     assert [path.name for path in Path().iterdir()] == ["run"]
 
 
-def test_a_window_shows_overlays(monkeypatch):
+@pytest.mark.parametrize("flags", [[], ["--overlay", "bonus"]])
+def test_an_environment_without_a_window_of_its_own_gets_one(flags, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     shown = []
     monkeypatch.setattr("pygame.display.flip", lambda: shown.append(1))
     make(AgentRND, VISIBLE).train(40).save("run")
-    assert main(["play", "run", "--episodes", "1", "--overlay", "bonus", *IMPORT]) == 0 and len(shown) == 10
+    assert main(["play", "run", "--episodes", "1", *flags, *IMPORT]) == 0 and len(shown) == 10
 
 
 @pytest.mark.parametrize("renderer", [pytest.param(None, marks=pytest.mark.slow), "disable"])

@@ -30,8 +30,10 @@ def test_runs_are_grouped_by_all_that_changes_learning_and_named_by_what_differs
     write_run("all/c", [1], agent="sac", tau=0.1)
     groups = find_groups(["all", "all/b"])
     assert [(group.label, len(group.runs)) for group in groups] == [("ppo, lr 0.1", 2), ("ppo, lr 0.2", 1), ("sac", 1)]
-    for steps in (5, 9):
-        write_run(f"falling/{steps}", [1], lr="linear:1", schedule_steps=steps)
+    assert [group.differences for group in groups][1:] == [{"agent": "ppo", "lr": 0.2}, {"agent": "sac", "lr": 0.1}]
+    for name, steps, lr in [("a", 5, "linear:1e-3"), ("b", 5, "linear:0.001"), ("c", 9, "linear:1e-3")]:
+        write_run(f"falling/{name}", [1], lr=lr, schedule_steps=steps)
+    Path("falling/config.toml").touch()  # of the user's project, and no run
     assert [group.label for group in find_groups(["falling"])] == ["schedule_steps 5", "schedule_steps 9"]
 
 
@@ -54,7 +56,7 @@ def test_a_long_log_is_averaged_and_not_sampled():
 def test_a_plot_has_a_panel_for_each_column_and_keeps_text_as_text():
     write_run("runs/1", [1, 2, 3], evaluations=[5, "", 7], env_kwargs="$x^$")
     write_run("runs/2", [3, 4], evaluations=[5, 6], env_kwargs="$x^$")
-    write_run("runs/3", [])
+    write_run("runs/3", [], env_kwargs="{}")
     with Path("runs/2/progress.csv").open("a") as file:
         file.write("300,1.5,9")  # It is being written.
     figure = plot(["runs"], "out.svg", y=["return_mean", "eval_return_mean"], x="time")
@@ -76,13 +78,15 @@ def test_the_score_is_the_interquartile_mean_at_the_last_step_that_a_whole_group
         1
     ] < 600
     assert main(["compare", "many", "one"]) == 0
-    lines = capsys.readouterr().out.splitlines()
+    out, errors = capsys.readouterr()
+    lines = out.splitlines()
+    assert "have the same seed" in errors
     assert lines[-1].split()[:7] == ["lr", "0.1", "8", "of", "9", "200", "12.5"] and max(map(len, lines)) <= 80
 
 
 def test_evaluations_are_compared_if_every_run_has_one():
     write_run("a", [1], evaluations=[7])
-    write_run("b", [2], lr=0.2)
+    write_run("b", [2], evaluations=[""], lr=0.2)
     assert [(column, scores[0].iqm) for column, scores in map(compare, (["a"], ["a", "b"]))] == [
         ("eval_return_mean", 7),
         ("return_mean", 2),

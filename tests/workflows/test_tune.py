@@ -70,6 +70,18 @@ def test_luck_that_does_not_hold_is_not_written(capsys):
     assert "No trial beat the starting settings" in capsys.readouterr().out
 
 
+def test_a_users_own_files_are_left_alone():
+    Path("study").mkdir()
+    Path("study/best.toml").write_text("mine")
+    assert tune("batch_size = [7]") == 2 and Path("study/best.toml").read_text() == "mine"
+
+
+def test_the_default_space_drops_what_would_be_ignored():
+    space = SearchSpace(AGENTS["ddpg"], None, given=["action_noise"])
+    space.require_valid(make(AGENTS["ddpg"], action_noise="none"))
+    assert "noise_sigma" not in space.table and "tau" in space.table
+
+
 def test_a_failed_trial_is_listed_with_its_reason_as_text():
     assert tune("batch_size = [3]", trials=2) == 1
     assert [(trial["state"], trial["error"]) for trial in read_csv("study/trials.csv")] == [("fail", "'=diverged")] * 2
@@ -97,6 +109,7 @@ def test_an_interrupted_search_goes_on_and_another_is_refused(capsys):
         ("tau = { low = 0.5, high = 0.1 }", "low should be less"),
         ("tau = { low = 0.1, hi = 0.5 }", "tau high"),
         ("max_steps = [1, 2]", "cannot be searched, since it is given"),
+        ("eval_freq = [1, 2]", "cannot be searched"),
         ("noise_theta = [0.1, 0.2]", "no effect"),
     ],
 )
