@@ -20,7 +20,7 @@ def run(arguments: Sequence[str]) -> None:
     note_repeated_seeds(score.group for score in scores)
     rows = [
         [
-            "\n".join(score.group.describe(score.group.differences)),
+            "\n- ".join(score.group.describe(score.group.differences)),
             str(score.runs) + (f" of {len(score.group.runs)}" if score.runs < len(score.group.runs) else ""),
             f"{score.step:,}" if score.runs else "",
             format_number(score.iqm) if score.runs else "",

@@ -46,7 +46,7 @@ class Console:
 
     def interject(self, text: str) -> None:
         """For a signal handler, which may have interrupted a buffered write."""
-        if self._verbose:
+        if self._verbose and not self.brief:
             with contextlib.suppress(OSError):
                 os.write(2, f"\n{text}\n".encode())
 
