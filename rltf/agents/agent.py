@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from rltf.agents.archive import Archive
+from rltf.agents.assembly import build_model, check_environments, settle_defaults
 from rltf.agents.collector import Collector
 from rltf.agents.config import AgentConfig
 from rltf.agents.environments import Environments
@@ -21,30 +22,23 @@ from rltf.agents.pretraining import demonstrations_for, pretrain
 from rltf.agents.setup import Setup
 from rltf.agents.threads import TrainThread
 from rltf.agents.training import Training, one_blas_thread
-from rltf.backend import make_plan
 from rltf.distributed import world
-from rltf.envs.atari import is_atari, is_emulated
 from rltf.envs.base import Envs, Episode
 from rltf.envs.observations import Frames, batch_size
-from rltf.errors import RunError, UsageError, require_extra, require_memory
+from rltf.errors import RunError, UsageError
 from rltf.memory.store import StepStore
 from rltf.models import Model
 from rltf.models.actor import Actor
 from rltf.models.cloning import Cloned, CloningSettings
-from rltf.models.encoder import Encoder
 from rltf.models.learner import Learned, Learner
 from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
-from rltf.networks import Architecture, Inputs
-from rltf.networks.layers import Style
-from rltf.optimizers import OptimizerConf
+from rltf.networks import Inputs
 from rltf.runs.directory import RunDirectory
 from rltf.runs.saved_run import SavedRun
-from rltf.settings import check_count, label
+from rltf.settings import check_count
 from rltf.state import Stateful
 from rltf.streams import Streams, seeded_random
-
-BYTES_PER_WEIGHT = 24  # itself, its target, its gradient, two optimizer slots and the acting copy
 
 
 class Agent(Stateful, ABC):
@@ -97,11 +91,12 @@ class Agent(Stateful, ABC):
         self._predict_rng, self._closed = self.streams.generator("predict"), False
         fresh = not (saved and saved.checkpoint)
         try:
-            self._settle_defaults()
-            self._check_environments(saved, writes=bool(model_dir))
+            settle_defaults(self)
+            check_environments(self, saved, writes=bool(model_dir))
             clones = fresh and self.config.pretrain
             demonstrations = demonstrations_for(self, self.config.pretrain) if clones else None
-            self._build_model()
+            self.encoder, self.model = build_model(self)
+            self.actor = Actor(self.model, self.encoder)
             self.build()
             self.archive.take_state(saved)
             if demonstrations:
@@ -358,58 +353,6 @@ class Agent(Stateful, ABC):
             self.actor.publish(self.learner.acting)
 
     # The rest
-
-    def _check_environments(self, saved: SavedRun | None, writes: bool) -> None:
-        """Raise what can be raised before TensorFlow is imported and before anything is written."""
-        will_train, fresh = saved is None or saved.in_place or writes, not (saved and saved.checkpoint)
-        if will_train or (saved and not saved.acting_only and "env" in {*self.setup.chosen, *self.setup.objects}):
-            self.environments.training  # noqa: B018
-        if self.config.tensorboard and (writes or (saved and saved.in_place)):
-            require_extra("tensorboard", "tensorboard")
-        elif "tensorboard" in self.setup.given and self.config.tensorboard:
-            raise UsageError("tensorboard needs a model_dir to write to")
-        if will_train:
-            if fresh and self.config.test_ranks >= self.ranks.size:
-                raise UsageError(f"{label('test_ranks')} must be less than the number of ranks, {self.ranks.size}")
-            if (
-                not is_atari(self.config.env)
-                and self.config.obs_hist_len == 1
-                and any(map(is_emulated, self.environments.training.envs[:1]))
-            ):
-                self.console.note("Atari's preprocessing, frame stack and reward clipping come only with an id.")
-            self.memory  # noqa: B018
-            if self.config.eval_freq or self.config.eval_env or self.config.eval_env_kwargs:
-                self.environments.evaluation  # noqa: B018
-
-    def _settle_defaults(self) -> None:
-        config = self.config
-        if self.realtime and config.n_envs > 1:
-            raise UsageError(f"{label('realtime')} takes one environment, but {label('n_envs')} is {config.n_envs}")
-        if self.realtime and (config.env_workers or self.ranks.size > 1):
-            raise UsageError(f"{label('realtime')} takes one process: it goes with neither env_workers nor MPI")
-        defaults = config.defaults_for(self.environments.observations, self.environments.actions)
-        self.setup.settle(**{name: value for name, value in defaults.items() if name not in config.model_fields_set})
-
-    def _build_model(self) -> None:
-        config, objects = self.config, self.setup.objects
-        model_type = objects.get("model_type", self.model_type)
-        if not (isinstance(model_type, type) and issubclass(model_type, self.model_type)):
-            raise UsageError(f"model_type must be a subclass of {self.model_type.__name__}, not {model_type!r}")
-        opt_confs = {name: conf for name, conf in objects.items() if name.endswith("opt_conf")}
-        for name, conf in opt_confs.items():
-            if not isinstance(conf, OptimizerConf):
-                raise UsageError(f"{name} must be an rltf.optimizers.OptimizerConf, not {conf!r}")
-        self.encoder = Encoder(self.environments.observations, config)
-        inputs = self.encoder.shape
-        weights, batch_size = config.weight_count(inputs.vector), getattr(config, "batch_size", 1)
-        require_memory(BYTES_PER_WEIGHT * weights, "training these networks", f"narrow {label('hidden')}")
-        choices = config.engine, config.precision, config.threads
-        plan = make_plan(batch_size * weights, bool(inputs.images), bool(config.state_size), *choices)
-        style = Style(config.activation, config.layer_norm)
-        architecture = Architecture(inputs, style, self.shared_streams, objects.get("network"))
-        spaces = self.environments.observations, self.environments.actions
-        self.model = model_type(config, architecture, *spaces, plan, opt_confs)
-        self.actor = Actor(self.model, self.encoder)
 
     def _stack(self, obs: Any, state: History, episode_start: Any, mask: Any) -> tuple[Frames, bool]:
         frames, single = self.environments.observations.batch(obs, mask)

@@ -26,12 +26,9 @@ class AgentKnown(AgentFake):
         self.training.target += steps
         return self
 
-    def _build_model(self):
+    def build(self):
         if self.config.batch_size == 3:
             raise RunError("=diverged")
-
-    def build(self):
-        pass
 
     def evaluate(self, episodes, seed):
         score = -abs(self.config.tau - 0.5) + (self.config.batch_size == 7) * (10 if seed == 0 else -10)
