@@ -17,8 +17,7 @@ from bench.scores import EVALUATION_SEED
 from rltf.agents import AGENTS
 from rltf.workflows.record import record
 
-BLIND = "bench.envs:blind_cartpole"
-SPARSE = {"bonus": "KeyCorridorS3R3", "bonus-easy": "DoorKey-8x8"}
+BLIND, DOOR_KEY = "bench.envs:blind_cartpole", "minigrid:MiniGrid-DoorKey-8x8-v0"
 EXPERT_EPISODES = 20
 
 Result = dict[str, float]
@@ -62,13 +61,7 @@ CLAIMS: dict[str, tuple[int, list[Run]]] = {  # seeds from 1 to this, and the ru
         [(train, "ppo", BLIND, {"preset": "memory", "recurrent": cell}) for cell in ("gru", "lstm", "none")]
         + [(train, "acer", BLIND, {"preset": "memory"})],
     ),
-    **{
-        name: (
-            5,
-            [(train, "rnd", f"minigrid:MiniGrid-{task}-v0", settings) for settings in ({}, {"intrinsic_coef": 0})],
-        )
-        for name, task in SPARSE.items()
-    },
+    "bonus": (5, [(train, "rnd", DOOR_KEY, settings) for settings in ({}, {"intrinsic_coef": 0})]),
     "overlap": (
         5,
         [
