@@ -13,7 +13,12 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(params=[*AGENTS, "acer-continuous"])
+SLOW_TIER = ("td3", "sac", "acer-continuous")  # They share all but their updates with an agent in the quick one.
+
+
+@pytest.fixture(
+    params=[pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW_TIER)) for name in (*AGENTS, "acer-continuous")]
+)
 def agent_type(request):
     """Every agent. A new one joins the conformance suite by joining AGENTS."""
     return AGENTS.get(request.param, AgentContinuousACER)

@@ -31,7 +31,6 @@ def test_counts_may_be_typed_in_any_way(typed):
         ({"return_range": [1, 0]}, "lower first"),
         ({"train_freq": 4, "update_target_freq": 6}, "whole number"),
         ({"critic_action_layer": 2}, "no such hidden layer"),
-        ({"realtime": True, "n_envs": 2}, "one environment"),
         ({"memory_size": 1}, "memory_size"),
     ],
 )

@@ -23,6 +23,7 @@ from rltf.optimizers.descent import Descent
 from rltf.settings import Count, Settings, setting
 
 USUAL_UPDATES, MOST_USUAL_EPOCHS = 10_000, 500
+LEAST_HELD = 100  # With fewer held-out steps, choosing an epoch by them would be choosing by chance.
 SEQUENCE_LENGTH = 16  # that gradients flow back through, in a recurrent policy
 
 
@@ -88,7 +89,7 @@ class Cloning:
                 raise RunError(f"behaviour cloning gave a NaN or infinite loss in epoch {epoch + 1}")
             cloned = Cloned(epoch + 1, float(losses[~held].mean()), float(losses[held].mean()) if held.any() else None)
             report(cloned, epochs)
-            if (loss := cloned.train_loss if cloned.validation_loss is None else cloned.validation_loss) < least:
+            if (loss := losses[held if held.sum() >= LEAST_HELD else ~held].mean()) < least:
                 best, least = (cloned, weights.variable.numpy()), loss
         assert best
         weights.reset_to(best[1])

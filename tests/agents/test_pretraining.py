@@ -88,10 +88,12 @@ def test_stacked_and_resized_pictures_are_cloned():
 
 def test_held_out_steps_are_not_trained_on_and_choose_the_epoch():
     """The last tenth of one long episode asks for the opposite action."""
-    np.savez("two.npz", obs=np.zeros((100, 2)), actions=np.where(np.arange(100) < 90, 0.5, -0.5)[:, None] * [1, 1])
+    np.savez("two.npz", obs=np.zeros((1000, 2)), actions=np.where(np.arange(1000) < 900, 0.5, -0.5)[:, None] * [1, 1])
     agent = make(AgentDDPG)
-    assert agent.pretrain("two.npz", epochs=100).epoch == 1 and abs(agent.predict(np.zeros(2))[0][0]) < 0.1
-    assert agent.pretrain("two.npz", epochs=100, validation=0).validation_loss is None
+    assert (
+        agent.pretrain("two.npz", epochs=100, batch_size=640).epoch == 1 and abs(agent.predict(np.zeros(2))[0][0]) < 0.1
+    )
+    assert agent.pretrain("two.npz", epochs=100, batch_size=640, validation=0).validation_loss is None
     assert agent.predict(np.zeros(2))[0] == pytest.approx(0.4, abs=0.03)
 
 

@@ -38,8 +38,8 @@ def test_the_cloned_policy_acts_as_the_expert_from_the_first_step(agent_type):
 
 def test_the_setting_equals_the_method_and_a_restore_needs_no_file(agent_type, tmp_path):
     demonstrate(agent_type)
-    by_setting = make(agent_type, pretrain="expert.npz", pretrain_epochs=2)
-    with make(agent_type, model_dir="run") as by_method:
+    by_setting = make(agent_type, pretrain="expert.npz", pretrain_epochs=2, **own(agent_type, epsilon=0.3))
+    with make(agent_type, model_dir="run", **own(agent_type, epsilon=0.3)) as by_method:
         assert by_method.pretrain(tmp_path / "expert.npz", epochs=2).validation_loss > 0
     by_setting.save("other")
     (tmp_path / "expert.npz").unlink()

@@ -112,7 +112,7 @@ def test_a_stack_of_rgb_frames_moves_by_one_frame(agent_type, channel_first):
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)
-@pytest.mark.parametrize("kind", [SyncVectorEnv, AsyncVectorEnv, VectorWrapper])
+@pytest.mark.parametrize("kind", [SyncVectorEnv, pytest.param(AsyncVectorEnv, marks=pytest.mark.slow), VectorWrapper])
 def test_vector_environments_give_the_transitions_of_single_ones(agent_type, kind, mode):
     makers = [walk_for(agent_type)] * 2
     if kind is AsyncVectorEnv:

@@ -169,7 +169,8 @@ def test_workers_stuck_in_a_step_do_not_outlive_a_killed_run():
         (Walk(), {"env_workers": 1}, "needs an id or a function"),
         (Walk, {"env_workers": 2}, r"n_envs \(--n-envs\) is only 1"),
         (Walk, {"env_groups": 3, "n_envs": 2}, "env_groups .* cannot be 3"),
-        (Walk, {"env_workers": 1, "realtime": True}, "realtime"),
+        (Walk, {"env_workers": 1, "realtime": True}, "realtime .* one process"),
+        (Walk, {"n_envs": 2, "realtime": True}, "realtime .* one environment"),
         (lambda: gymnasium.make_vec("Pendulum-v1", 2), {"env_workers": 1}, "single environments"),
         (lambda lock=threading.Lock(): Walk(), {"env_workers": 1}, "picklable"),  # noqa: B008
         (lambda: Walk(spaces.Box(-1, os.getpid(), (1,))), TWO, "the same observation and action spaces"),
@@ -180,7 +181,7 @@ def test_what_cannot_work_is_refused_and_leaves_no_process(env, settings, messag
     before = psutil.Process().children()
     with pytest.raises(UsageError, match=message):
         make(AgentFake, env, **settings)
-    assert psutil.Process().children() == before
+    assert set(psutil.Process().children()) <= set(before)
 
 
 def test_a_slow_close_is_waited_for_also_after_a_fork():
