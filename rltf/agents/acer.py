@@ -21,6 +21,7 @@ from rltf.settings import Count, label, setting
 
 # From appendix E of the paper.
 CONTINUOUS_DEFAULTS = {"truncation": 5.0, "average_decay": 0.995}
+ROUND_UPDATES = 5  # at least, on average, since a hand-over costs more than a small update
 
 
 def acer_actions(space: spaces.Space) -> ActionSpec:
@@ -40,7 +41,9 @@ class ACERConfig(ACERSettings, PolicyConfig, RealtimeSettings):
     start_train: Count = setting(
         1_000, "steps before replay starts; unless given, that many for each environment", ge=0
     )
-    round_steps: Count = setting(0, "steps between hand-overs, rounded up to whole segments; 0 for one segment", ge=0)
+    round_steps: Count = setting(
+        0, "steps between hand-overs, rounded up to whole segments; 0 for five updates' worth", ge=0
+    )
 
     def defaults_for(self, observations: ObservationSpec, actions: ActionSpec) -> dict[str, Any]:
         per_env = {name: getattr(self, name) * self.total_envs for name in ("memory_size", "start_train")}
@@ -84,7 +87,10 @@ class AgentACER(PolicyAgent):
         config = self.config
         if config.realtime:
             return config.longest_episode
-        return config.n_steps * max(math.ceil(config.round_steps / (config.n_steps * config.total_envs)), 1)
+        segments = config.round_steps / (config.n_steps * config.total_envs) or ROUND_UPDATES / (
+            1 + config.replay_ratio
+        )
+        return config.n_steps * math.ceil(segments)
 
     def build_memory(self) -> SegmentBuffer:
         config = self.config
