@@ -59,6 +59,7 @@ def main() -> None:
         "sleeps 5 ms": {
             "no workers": lambda: call("parallel.rate", sleeping, {}, 1),
             "16 workers": lambda: call("parallel.rate", sleeping, {"env_workers": 16}, 8),
+            "16 workers, 4 groups": lambda: call("parallel.rate", sleeping, {"env_workers": 16, "env_groups": 4}, 8),
             "SB3, SubprocVecEnv": lambda: call("peer.subprocess_rate", sleeping, ENVS, PPO, 8, python=python),
         },
         "computes 2 ms": {

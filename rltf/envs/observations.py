@@ -138,11 +138,12 @@ class ObservationSpec:
 
     def batch(self, observation: Any, mask: Any = None) -> tuple[Frames, bool]:
         """Frames with a batch axis from one observation or a batch, and whether it was one."""
-        values = [leaf.pick(observation) for leaf in self.leaves]
-        single = values[0].ndim == len(self.leaves[0].raw_shape)
-        batch = () if single else values[0].shape[:1]
-        frames = {}
-        for leaf, value in zip(self.leaves, values, strict=True):
+        frames: Frames = {}
+        for leaf in self.leaves:
+            value = leaf.pick(observation)
+            if not frames:
+                single = value.ndim == len(leaf.raw_shape)
+                batch = () if single else value.shape[:1]
             if value.shape != batch + leaf.raw_shape:
                 raise UsageError(
                     f"{leaf.name} has the shape {value.shape}; expected {leaf.raw_shape} or a batch of that"

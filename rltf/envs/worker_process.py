@@ -136,6 +136,8 @@ def _reply(request: bytes, held: dict[str, Any]) -> bytes:
     try:
         function, arguments = pickle.loads(request)
         result = function(held, *arguments)
+        with contextlib.suppress(Exception):  # Several times faster, and enough unless a class came from the script.
+            return pickle.dumps((result, ""))
         try:
             return cloudpickle.dumps((result, ""))
         except (TypeError, pickle.PicklingError) as error:

@@ -76,7 +76,8 @@ class WorkerEnvs(Envs):
 
     def _reset(self, indices: list[int]) -> None:
         own = {worker: [i - share.start for i in indices if i in share] for worker, share in self._workers.items()}
-        for worker, ticket in [(worker, worker.ask(_method, "_reset", rows)) for worker, rows in own.items() if rows]:
+        requests = {worker: pickle.dumps((_method, ("_reset", rows))) for worker, rows in own.items() if rows}
+        for worker, ticket in [(worker, worker.send(request)) for worker, request in requests.items()]:
             worker.answer(ticket)
 
     def start(self, actions: np.ndarray, group: range) -> None:

@@ -44,7 +44,8 @@ class Encoder:
         history, parts = self._history, []
         if self._boxes:
             boxes = ops.concat([ops.to_float(ops.reshape(stacks[name], (-1, size))) for name, size in self._boxes])
-            boxes = (boxes - affine[0]) * affine[1]
+            boxes = boxes - affine[0]
+            boxes *= affine[1]
             parts.append(ops.clip(boxes, self._low, self._high) if self._normalize else boxes)
         for name, size in self._bits:
             parts.append(ops.to_float(ops.reshape(stacks[name], (-1, size))))

@@ -67,7 +67,9 @@ class NumpyOps:
         return np.minimum(np.maximum(x, low), high)
 
     def dense(self, x: Array, kernel: Array, bias: Array, exact: bool) -> Array:
-        return x.dot(kernel) + bias
+        product = x.dot(kernel)
+        product += bias
+        return product
 
     def layer_norm(self, x: Array, gain: Array, shift: Array) -> Array:
         centred = x - x.sum(axis=-1, keepdims=True) / x.shape[-1]
