@@ -223,6 +223,6 @@ def test_a_run_of_format_1_opens_whole(run):
     assert rltf.load("run", best=True, verbose=0).step == expected["best_step"]
     agent = rltf.load("run", model_dir="run", verbose=0)
     assert agent.value(np.array(expected["obs"])) == pytest.approx(expected["value"], abs=1e-4)
-    assert (agent.step, agent.updates, agent.memory.head) == (300, expected["updates"], 300)
+    assert (agent.step, agent.updates, agent.memory.head * agent.config.n_envs) == (300, expected["updates"], 300)
     agent.train(100)
     assert [row["step"] for row in read_csv("run/progress.csv")] == ["100", "200", "300", "400"]
