@@ -13,7 +13,7 @@ import numpy as np
 
 from rltf.backend import tf
 from rltf.memory.segments import Segments
-from rltf.models.distributions import Gaussian
+from rltf.models.distributions import LARGEST_LOG_RATIO, Gaussian
 from rltf.models.policy import Outputs, PolicyModel, PolicyNetwork, PolicySettings
 from rltf.models.returns import retrace
 from rltf.networks import Inputs
@@ -21,7 +21,6 @@ from rltf.networks.mlp import Layers
 from rltf.settings import Count, setting, with_defaults
 
 EPSILON = 1e-6  # keeps the logarithm of a probability, and its slope, finite
-LARGEST_LOG_RATIO = 20.0
 ADVANTAGE_WIDTH = 256  # of its one hidden layer, if the other heads have none
 VALUE_SAMPLES = 256  # that centre the advantage in `q_value`
 

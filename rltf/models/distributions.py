@@ -11,6 +11,7 @@ from rltf.backend import tf
 from rltf.networks.ops import Array, Ops
 
 LOG_STD_RANGE = (-20.0, 2.0)
+LARGEST_LOG_RATIO = 20.0  # of two probabilities: far past any clipping or truncation, and short of an overflow
 MASKED = np.float32(-1e9)  # the logit of a forbidden action; infinity would make a NaN of the entropy
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from pydantic import field_validator
 
 from rltf.backend import tf
+from rltf.models.distributions import LARGEST_LOG_RATIO
 from rltf.models.on_policy import OnPolicyModel, OnPolicySettings, Samples
 from rltf.settings import Scheduled, setting
-
-LARGEST_LOG_RATIO = 20.0  # far past any clip range, and short of an overflow
 
 
 class PPOSettings(OnPolicySettings):
