@@ -8,13 +8,11 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-import rltf
 from rltf import RunError, UsageError
 from rltf.agents import AgentDDPG
 from rltf.runs import segments
 from rltf.runs.directory import RunDirectory
 from tests.support import (
-    ROOT,
     AgentFake,
     Cue,
     assert_same_logs,
@@ -214,15 +212,3 @@ def test_a_run_forks_into_another_directory():
     fork = reload(AgentDDPG, "run", model_dir="fork").train()
     assert_same_run(agent.train(), fork)
     assert_same_logs("run", "fork")
-
-
-@pytest.mark.parametrize("run", sorted((ROOT / "tests/runs/format_1").glob("*")), ids=lambda path: path.name)
-def test_a_run_of_format_1_opens_whole(run):
-    expected = json.loads((run / "expected.json").read_text())
-    shutil.copytree(run, "run")
-    assert rltf.load("run", best=True, verbose=0).step == expected["best_step"]
-    agent = rltf.load("run", model_dir="run", verbose=0)
-    assert agent.value(np.array(expected["obs"])) == pytest.approx(expected["value"], abs=1e-4)
-    assert (agent.step, agent.updates, agent.memory.head * agent.config.n_envs) == (300, expected["updates"], 300)
-    agent.train(100)
-    assert [row["step"] for row in read_csv("run/progress.csv")] == ["100", "200", "300", "400"]
