@@ -12,11 +12,11 @@ from rltf.errors import UsageError
 from rltf.files import TEMPORARY, replacing, sync_folder
 from rltf.memory import PrioritizedReplayBuffer
 from rltf.memory.store import StepStore
+from rltf.runs.migrations import FORMAT_VERSION, migrate
 from rltf.runs.segments import Damaged, Segment, Segments, digest, read_verified
 from rltf.runs.serialize import pack, unpack
 from rltf.state import State
 
-FORMAT_VERSION = 1
 MANIFEST, STATE, ARRAYS = "manifest.json", "state.json", "arrays.npz"
 FIRST_RANKS = ("config", "spaces", "encoder")  # parts of the state that the other ranks do not write again
 EMPTY_BUFFER_OFFER = "To go on with an empty replay buffer, add --empty-buffer (in Python, empty_buffer=True)."
@@ -181,13 +181,13 @@ def _read(folder: Path) -> Checkpoint:
         version, hashes = int(manifest["format_version"]), [manifest["sha256"][name] for name in (STATE, ARRAYS)]
     except (OSError, ValueError, LookupError, TypeError):
         raise Damaged(f"{MANIFEST} is missing or unreadable") from None
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise UsageError(
-            f"{folder} has format version {version}, and this rltf reads version {FORMAT_VERSION}; upgrade rltf"
+            f"{folder} has format version {version}, and this rltf reads up to {FORMAT_VERSION}; upgrade rltf"
         )
     files = read_verified(folder / STATE, hashes[0]), read_verified(folder / ARRAYS, hashes[1])
     try:
-        return Checkpoint(folder, unpack(*files))
+        return Checkpoint(folder, migrate(unpack(*files), version))
     except (ValueError, LookupError) as error:
         raise Damaged(f"it does not follow the format ({error})") from None
 

@@ -173,7 +173,7 @@ def test_a_run_whose_checkpoints_are_gone_keeps_its_logs():
 def test_a_newer_format_is_refused():
     trained()
     manifest = newest_checkpoint("run") / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 99'))
+    manifest.write_text(manifest.read_text().replace('"format_version": 2', '"format_version": 99'))
     with pytest.raises(UsageError, match="format version 99"):
         reload(AgentFake, "run")
 

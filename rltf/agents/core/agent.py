@@ -1,6 +1,5 @@
 """What every agent offers its user, and the parts that it joins to do so."""
 
-import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -12,12 +11,13 @@ from rltf.agents.core.archive import Archive
 from rltf.agents.core.callbacks import Callbacks
 from rltf.agents.core.collector import Collector
 from rltf.agents.core.environments import Environments
-from rltf.agents.core.evaluation import Evaluation, Moment, OnStep, run_episodes
+from rltf.agents.core.evaluation import Evaluation, Moment, OnStep
+from rltf.agents.core.evaluator import Evaluator
 from rltf.agents.core.history import History, push, remember
 from rltf.agents.core.pretraining import pretrain
 from rltf.agents.core.progress import Progress
 from rltf.agents.core.setup import Setup
-from rltf.agents.core.training import Training, one_blas_thread
+from rltf.agents.core.training import Training
 from rltf.backend import make_plan
 from rltf.distributed import world
 from rltf.envs.base import Envs
@@ -36,7 +36,7 @@ from rltf.networks.layers import Style
 from rltf.runs.directory import RunDirectory
 from rltf.runs.saved_run import SavedRun
 from rltf.settings import check_count, label
-from rltf.streams import Streams, seeded_random
+from rltf.streams import Streams
 
 BYTES_PER_WEIGHT = 24  # itself, its target, its gradient, two optimizer slots and the acting copy
 
@@ -81,6 +81,7 @@ class Agent(Algorithm):
         common = self.environments, self.progress, self.console
         self.collector = Collector(self, self.config, self.streams, *common)
         self.archive = Archive(self, self.setup, self.collector, self.monitor, *common)
+        self.evaluator = Evaluator(self, self.setup, self.collector, self.environments, self.console)
         self.training = Training(self, self.config, self.collector, self.archive, self.monitor, self.evaluate, *common)
         try:
             self._start(saved, directory or bool(model_dir))
@@ -170,28 +171,9 @@ class Agent(Algorithm):
         `on_step` is called before each step, and `on_episode` is given each one's steps.
         """
         self._require_open()
-        episodes = check_count("episodes", episodes, least=1)
-        streams = Streams(self.config.seed if seed is None else check_count("seed", seed, least=0)).child("evaluation")
-        policy = functools.partial(self.act, rng=None if deterministic else streams.generator("actions"))
-        wrapper_states = self.collector.wrapper_states()
-
-        def play(envs: Envs) -> Evaluation:
-            with one_blas_thread(), envs.visiting(wrapper_states), seeded_random(streams.seed("random")):
-                actions = self.action_type(envs.action_space)
-                return run_episodes(
-                    envs, actions, policy, episodes, streams, self.config, stopping, on_step, on_episode
-                )
-
         if self.setup.single_env:
             self.training.mend()
-            evaluation = self.collector.borrow(play)
-        else:
-            evaluation = play(self.environments.evaluation)
-        if evaluation.cut_short:
-            self.console.note(
-                f"Evaluation episodes were ended after eval_step_limit, {self.config.eval_step_limit:,} steps."
-            )
-        return evaluation
+        return self.evaluator.run(episodes, seed, deterministic, stopping, on_step, on_episode)
 
     def save(self, path: str | Path) -> Path:
         """Write the whole run, for `rltf.load`, and return the checkpoint. Another run there is never overwritten."""

@@ -1,12 +1,22 @@
 """The two threads. The one that calls `train` is the env thread, as windows, renderers and signals require."""
 
+import functools
 import queue
 import threading
 import time
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
+
+from threadpoolctl import ThreadpoolController
 
 Work = Callable[["TrainThread"], None]
+
+_thread_pools = functools.cache(ThreadpoolController)
+
+
+def one_blas_thread() -> Any:
+    """NumPy's products are tiny here. More threads would take cores from TensorFlow, and change the last bits."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 class TrainThread:

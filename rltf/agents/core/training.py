@@ -10,8 +10,6 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
 from rltf.agents.core.algorithm import Algorithm
 from rltf.agents.core.archive import Archive
 from rltf.agents.core.collector import Collector
@@ -20,7 +18,7 @@ from rltf.agents.core.environments import Environments
 from rltf.agents.core.evaluation import Evaluation
 from rltf.agents.core.progress import Progress
 from rltf.agents.core.signals import DeferredSignals
-from rltf.agents.core.threads import TrainThread
+from rltf.agents.core.threads import TrainThread, one_blas_thread
 from rltf.distributed import world
 from rltf.envs.episodes import Episode
 from rltf.errors import UsageError
@@ -28,13 +26,6 @@ from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
 from rltf.monitoring.statistics import info_column
 from rltf.settings import flag
-
-_thread_pools = functools.cache(ThreadpoolController)
-
-
-def one_blas_thread() -> Any:
-    """NumPy's products are tiny here. More threads would take cores from TensorFlow, and change the last bits."""
-    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 class Training:

@@ -1,0 +1,19 @@
+"""Brings a checkpoint's state from an earlier format version to the current one, in memory."""
+
+from collections.abc import Callable
+
+from rltf.state import State
+
+
+def _from_1(state: State) -> State:
+    return state
+
+
+_STEPS: dict[int, Callable[[State], State]] = {1: _from_1}  # each to the next version
+FORMAT_VERSION = len(_STEPS) + 1
+
+
+def migrate(state: State, version: int) -> State:
+    for older in range(version, FORMAT_VERSION):
+        state = _STEPS[older](state)
+    return state
