@@ -25,6 +25,14 @@ Precision = Literal["float32", "bfloat16"]
 # arithmetic, and XLA on one core beats the plain graph on two.
 SMALL_WORK = 7_000_000
 
+# The environment variables that choose among kernels, and so change the last bits of results.
+KERNEL_VARIABLES = (
+    *("TF_ENABLE_ONEDNN_OPTS", "TF_ENABLE_ZENDNN_OPTS", "TF_SET_ONEDNN_FPMATH_MODE", "TF_XLA_FLAGS", "XLA_FLAGS"),
+    *("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA", "ONEDNN_DEFAULT_FPMATH_MODE", "DNNL_DEFAULT_FPMATH_MODE"),
+    *("TENSORFLOW_USE_CUSTOM_CONTRACTION_KERNEL", "TF_USE_CUBLASLT", "NVIDIA_TF32_OVERRIDE"),
+    *("OPENBLAS_CORETYPE", "MKL_CBWR", "NPY_DISABLE_CPU_FEATURES", "NPY_ENABLE_CPU_FEATURES"),
+)
+
 
 @contextlib.contextmanager
 def muted_stderr() -> Iterator[None]:
@@ -139,4 +147,5 @@ def describe_runtime(plan: Plan) -> dict[str, Any]:
     features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
     versions = {name: sys.modules[name].__version__ for name in ("tensorflow", "numpy", "gymnasium")}
     present = " ".join(sorted(name for name, present in features.items() if present))
-    return asdict(plan) | versions | {"cpu": cpu_name(), "cpu_features": present}
+    variables = {name: os.environ.get(name, "unset") for name in KERNEL_VARIABLES}
+    return asdict(plan) | versions | variables | {"cpu": cpu_name(), "cpu_features": present}
