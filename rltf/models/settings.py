@@ -16,15 +16,22 @@ class ModelSettings(Settings):
     layer_norm: bool = setting(False, "LayerNorm before each nonlinearity", fixed="network")
     obs_hist_len: Count = setting(1, "observations stacked into one input", ge=1, le=1024, fixed="network")
     normalize_observations: bool = setting(
-        True, "standardise Boxes, but not images, by running statistics", fixed="network"
+        True, "standardise vectors, and brighten dim images, by running statistics", fixed="network"
+    )
+    observation_scaling: Literal["robust", "clipped"] = setting(
+        "robust",
+        "robust ignores constants and outliers, and compresses the tails; clipped is Baselines' plain clipping",
+        needs={"normalize_observations": [True]},
+        fixed="network",
     )
     observation_range: float = setting(
         5.0,
-        "normalised observations are clipped to this",
+        "standard deviations beyond which observations are compressed or clipped",
         gt=0,
         needs={"normalize_observations": [True]},
         fixed="network",
     )
+    pad_images: bool = setting(True, "pad images so that the convolutions reach every pixel", fixed="network")
     optimizer: Literal["adam", "rmsprop"] = setting("adam", "update rule", fixed="run")
     clip_norm: float = setting(0.0, "largest norm of each tensor's gradient; 0 for no limit", ge=0)
     clip_global_norm: float = setting(0.0, "largest norm of each network's gradient; 0 for no limit", ge=0)
