@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
+from typing import Any
 
 from rltf.errors import UsageError, did_you_mean
 
@@ -58,6 +59,28 @@ class ExponentialSchedule(Schedule):
 
     def value(self, t: float) -> float:
         return self._start * (self._end / self._start) ** min(t / self._steps, 1.0)
+
+
+class RunSchedule(Schedule):
+    """A schedule in text form over `settings.schedule_steps`, which grows when the run is extended."""
+
+    def __init__(self, spec: str, settings: Any) -> None:
+        self._spec, self._settings = spec, settings
+        self._built = settings.schedule_steps, as_schedule(spec, settings.schedule_steps)
+
+    def value(self, t: float) -> float:
+        if (steps := self._settings.schedule_steps) != self._built[0]:
+            self._built = steps, as_schedule(self._spec, steps)
+        return self._built[1].value(t)
+
+    def __deepcopy__(self, memo: Any) -> "RunSchedule":
+        """A copy must follow the same settings."""
+        return self
+
+
+def run_schedule(spec: float | str | Schedule, settings: Any) -> Schedule:
+    """The schedule that `spec` stands for in a run with these settings, also after that run is extended."""
+    return RunSchedule(spec, settings) if isinstance(spec, str) else as_schedule(spec, settings.schedule_steps)
 
 
 # Stable-Baselines' shapes, as (share of the run, factor) points.

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rltf.agents.core.config import RealtimeSettings
 from rltf.agents.core.threads import TrainThread
 from rltf.agents.families.policy import PolicyAgent, PolicyConfig
+from rltf.agents.families.replay import ReplayAgent
 from rltf.envs.actions import ActionSpec, ContinuousActions, DiscreteActions
 from rltf.envs.observations import ObservationSpec
 from rltf.errors import UsageError
@@ -30,7 +30,7 @@ def acer_actions(space: spaces.Space) -> ActionSpec:
     return DiscreteActions(space) if isinstance(space, spaces.Discrete) else ContinuousActions(space)
 
 
-class ACERConfig(ACERSettings, PolicyConfig, RealtimeSettings):
+class ACERConfig(ACERSettings, PolicyConfig):
     """Segments and replay"""
 
     n_steps: Count = setting(20, "steps in a segment", ge=1, le=100_000)
@@ -54,7 +54,7 @@ class ACERConfig(ACERSettings, PolicyConfig, RealtimeSettings):
         return self.n_steps * self.n_envs
 
 
-class AgentACER(PolicyAgent):
+class AgentACER(PolicyAgent, ReplayAgent):
     """Actor-critic with experience replay (Wang et al. 2017)."""
 
     name = "acer"
@@ -86,7 +86,7 @@ class AgentACER(PolicyAgent):
     def round_rows(self) -> int:
         config = self.config
         if config.realtime:
-            return config.longest_episode
+            return self.longest_episode
         segments = config.round_steps / (config.n_steps * config.total_envs) or ROUND_UPDATES / (
             1 + config.replay_ratio
         )
@@ -94,11 +94,11 @@ class AgentACER(PolicyAgent):
 
     def build_memory(self) -> SegmentBuffer:
         config = self.config
-        size = math.ceil(config.memory_size / self.ranks.size)
-        if size < config.batch_size:
+        if math.ceil(config.memory_size / self.ranks.size) < config.batch_size:
             least = config.n_steps * config.total_envs
             raise UsageError(f"{label('memory_size')} must be at least {least}, to hold a segment of each environment")
-        options = {"length": config.n_steps, "gamma": config.gamma, "spare_rows": self.round_rows}
+        size, spare_rows = self.buffer_size()
+        options = {"length": config.n_steps, "gamma": config.gamma, "spare_rows": spare_rows}
         return SegmentBuffer(size, **self.store_layout(behaviour=True), **options)
 
     def can_learn(self) -> bool:

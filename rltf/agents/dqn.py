@@ -11,7 +11,7 @@ from rltf.envs.observations import MASK, Frames, ObservationSpec
 from rltf.envs.settings import MaskSettings
 from rltf.exploration import epsilon_greedy
 from rltf.models.dqn import DQN, DQNSettings
-from rltf.schedules import as_schedule
+from rltf.schedules import as_schedule, run_schedule
 from rltf.settings import Scheduled, setting, with_defaults
 
 
@@ -52,7 +52,7 @@ class AgentDQN(OffPolicyAgent):
 
     def build(self) -> None:
         super().build()
-        self.epsilon = as_schedule(self.config.epsilon, self.config.schedule_steps)
+        self.epsilon = run_schedule(self.config.epsilon, self.config)
 
     def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
         return epsilon_greedy(

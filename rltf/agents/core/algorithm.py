@@ -39,6 +39,7 @@ class Algorithm(Stateful, ABC):
     follows = 0  # if the train thread works on the round's own steps, the pieces in which `collect` announces them
     frozen = False
     updates = 0
+    loaded_schedule_steps = 0  # of the run that the model came from, until `train` has reported a change
 
     # `Agent` makes these before it calls `build`, which makes the learner.
     progress: Progress
@@ -83,6 +84,9 @@ class Algorithm(Stateful, ABC):
         """Of discrete actions under the stochastic policy, laid out as a mask is."""
         raise UsageError(f"{type(self).__name__} does not give the probabilities of its actions")
 
+    def make_room(self, target: int) -> None:
+        """Before each round: let the buffer hold a run that goes on to step `target`."""
+
     @abstractmethod
     def can_learn(self) -> bool:
         """Whether the train thread has work in this round."""
@@ -100,6 +104,7 @@ class Algorithm(Stateful, ABC):
 
     def after_loading(self, settings: dict[str, Any]) -> None:
         """The model has taken the state of a run with these settings."""
+        self.loaded_schedule_steps = settings["schedule_steps"]
 
     def forget_experience(self) -> None:
         """The run goes on from a checkpoint without its buffer."""

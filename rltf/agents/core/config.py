@@ -1,6 +1,9 @@
 """The settings that every agent has."""
 
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from rltf.distributed import world
 from rltf.envs.actions import ActionSpec
@@ -9,7 +12,9 @@ from rltf.envs.settings import EnvSettings
 from rltf.errors import UsageError
 from rltf.models.cloning import CloningSettings
 from rltf.models.settings import ModelSettings
-from rltf.settings import Count, Settings, setting
+from rltf.settings import Count, Settings, label, setting
+
+LONG_EPISODE = 10_000  # steps
 
 
 class RunSettings(Settings):
@@ -17,6 +22,7 @@ class RunSettings(Settings):
 
     seed: Count = setting(0, "seed of every random stream", ge=0, fixed="run")
     max_steps: Count = setting(1_000_000, "environment steps to train for", ge=0)
+    stretch_schedules: bool = setting(True, "extending the run extends its schedules; off if schedule_steps is given")
     gamma: float = setting(0.99, "discount", ge=0, le=1)
     clip_rewards: bool = setting(
         False, "clip rewards to -1 and 1 for learning; logs keep the true ones", fixed="network"
@@ -24,6 +30,7 @@ class RunSettings(Settings):
     load_model: str = setting("", "start from the networks and normalisers of the run in this directory")
     log_freq: Count = setting(5_000, "steps between rows of statistics", ge=1)
     save_freq: Count = setting(10_000, "steps between checkpoints; 0 for only the first and the last", ge=0)
+    save_minutes: float = setting(3.0, "also save after this long without a checkpoint; 0 for never", ge=0)
     keep_checkpoints: Count = setting(3, "how many of the newest checkpoints to keep, besides the best", ge=1)
     eval_freq: Count = setting(20_000, "steps between evaluations; 0 for none", ge=0)
     eval_episodes: Count = setting(10, "episodes in each periodic evaluation", ge=1)
@@ -36,6 +43,7 @@ class RunSettings(Settings):
         0, "under MPI, how many of the ranks are logged and never trained on", ge=0, fixed="run"
     )
     threaded: bool = setting(True, "train beside the env thread; without, the same rounds run in one thread")
+    realtime: bool = setting(False, "for hardware: one environment, no waiting inside an episode, no replay on restore")
 
 
 class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
@@ -52,6 +60,14 @@ class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
                 f"rltf.settings.with_defaults({name}=...); to make it a constant, annotate it as a ClassVar"
             )
 
+    @model_validator(mode="after")
+    def _hardware_is_opened_once(self) -> Self:
+        if self.realtime and self.env_workers:
+            raise ValueError(f"{label('realtime')} takes one process: it goes with neither env_workers nor MPI")
+        if self.realtime and self.n_envs > 1 and "n_envs" in self.model_fields_set:
+            raise ValueError(f"{label('realtime')} takes one environment, but {label('n_envs')} is {self.n_envs}")
+        return self
+
     @property
     def total_envs(self) -> int:
         """Of all ranks."""
@@ -64,8 +80,46 @@ class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
 
     @property
     def on_hardware(self) -> bool:
-        """`realtime`, which only some agents have."""
-        return getattr(self, "realtime", False)
+        """Whether the environment runs in real time, and so cannot be copied, paused or replayed."""
+        return self.realtime
+
+    def longest_overrun(self, target: int) -> int:
+        """With `realtime`, how many steps past `target` the last episode may go."""
+        return max(target, LONG_EPISODE)
+
+    @property
+    def schedules(self) -> dict[str, str]:
+        """The settings in effect that hold a schedule over `schedule_steps`."""
+        return {
+            name: spec
+            for name, field in type(self).model_fields.items()
+            if field.annotation == float | str
+            and isinstance(spec := getattr(self, name), str)
+            and all(getattr(self, other) in values for other, values in self.needs_of(name).items())
+        }
+
+    def schedule_settings(
+        self, chosen: Collection[str], given: Collection[str], checkpoint: Mapping[str, Any] | None
+    ) -> dict[str, Any]:
+        """Resolve `stretch_schedules`, and lengthen `schedule_steps` to match. `checkpoint` is a saved state."""
+        stretch, steps = self.stretch_schedules, self.schedule_steps
+        if "schedule_steps" in chosen:
+            stretch = stretch if "stretch_schedules" in given else not steps
+        elif checkpoint and "stretch_schedules" not in self.model_fields_set:  # Release 0.1.0 did not record it.
+            stretch = checkpoint["config"]["max_steps"] in (0, steps)
+        elif checkpoint and checkpoint["step"] and stretch:  # train(steps=N) may have stretched them since config.toml.
+            steps = max(steps, checkpoint["config"]["schedule_steps"])
+        return {"stretch_schedules": stretch, "schedule_steps": max(steps, self.max_steps) if stretch else steps}
+
+    def stretch_to(self, steps: int) -> None:
+        """Lengthen the schedules in place, since every part of an agent holds this one config."""
+        vars(self)["schedule_steps"] = max(steps, self.schedule_steps)
+
+    @classmethod
+    def preset_for_hardware(cls, preset: dict[str, Any]) -> dict[str, Any]:
+        """For `realtime`, which takes one environment in this process."""
+        kept = {name: value for name, value in preset.items() if name not in ("env_workers", "env_groups")}
+        return kept | cls.preset_for_instance(kept, 1)
 
     @classmethod
     def preset_for_instance(cls, preset: dict[str, Any], n_envs: int) -> dict[str, Any]:
@@ -79,14 +133,3 @@ class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
     def for_trained_policy(self) -> dict[str, Any]:
         """Settings for a run that starts from `load_model` or `pretrain`. Only files and flags override them."""
         return {}
-
-
-class RealtimeSettings(Settings):
-    """Hardware"""
-
-    realtime: bool = setting(False, "for hardware: one environment, no waiting inside an episode, no replay on restore")
-
-    @property
-    def longest_episode(self: Any) -> int:
-        """With `realtime` a round is an episode, and this is the longest that the buffer leaves room for."""
-        return self.round_steps or max(self.memory_size // 4, 1)

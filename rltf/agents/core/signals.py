@@ -1,11 +1,24 @@
-"""Holds Ctrl-C, SIGTERM and SIGHUP back until the run can stop cleanly."""
+"""Holds Ctrl-C, SIGTERM and SIGHUP back until the run can stop cleanly, and keeps `sys.exit()` from ending it."""
 
+import contextlib
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
+from rltf.errors import RunError
+
 STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+@contextlib.contextmanager
+def exit_is_failure(where: str) -> Iterator[None]:
+    """Turn an environment's `sys.exit()`, which would pass for success, into an error."""
+    try:
+        yield
+    except SystemExit as error:
+        status = "" if error.code is None else repr(error.code)
+        raise RunError(f"{where}, the environment called sys.exit({status})") from error
 
 
 class DeferredSignals:

@@ -109,6 +109,7 @@ class Training:
         with self._console.bar(progress.step, progress.target) as bar:
             self._periodic_work()  # What a signal made the last call leave undone.
             while not self._stopping() and progress.step < progress.target:
+                self._algorithm.make_room(progress.target)
                 before = progress.step
                 try:
                     self._round(thread)

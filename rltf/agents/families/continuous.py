@@ -14,7 +14,7 @@ from rltf.errors import UsageError
 from rltf.exploration import ExplorationNoise, GaussianNoise, OrnsteinUhlenbeckNoise, ParameterNoise
 from rltf.exploration.parameter_noise import UPDATES_PER_ADAPTATION
 from rltf.models.actor_critic import ActorCriticSettings
-from rltf.schedules import as_schedule
+from rltf.schedules import run_schedule
 from rltf.settings import Scheduled, Settings, setting
 from rltf.state import State
 
@@ -87,7 +87,7 @@ class ContinuousAgent(OffPolicyAgent):
     def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
         """With Gaussian noise of the current `noise_sigma`."""
         actions = self.policy_actions(stacks, rng)
-        sigma = as_schedule(self.config.noise_sigma, self.config.schedule_steps).value(self.step)
+        sigma = run_schedule(self.config.noise_sigma, self.config).value(self.step)
         return np.clip(actions + rng.normal(0, sigma, actions.shape), -1, 1).astype(np.float32)
 
     def end_episode(self, env: int) -> None:
@@ -157,7 +157,7 @@ class ContinuousAgent(OffPolicyAgent):
                     f"action_noise must be none, gaussian, ou or an rltf.exploration.ExplorationNoise, not {own!r}"
                 )
             return own
-        sigma = as_schedule(config.noise_sigma, config.schedule_steps)
+        sigma = run_schedule(config.noise_sigma, config)
         if config.action_noise == "ou":
             return OrnsteinUhlenbeckNoise(sigma, config.noise_theta, config.noise_dt)
         return GaussianNoise(sigma) if config.action_noise == "gaussian" else None

@@ -12,14 +12,14 @@ from typing import Any
 import numpy as np
 from pydantic import model_validator
 
-from rltf.agents.core.agent import Agent
-from rltf.agents.core.config import AgentConfig, RealtimeSettings
+from rltf.agents.core.config import AgentConfig
 from rltf.agents.core.evaluation import RECENT_STEPS, Evaluation
 from rltf.agents.core.threads import TrainThread
+from rltf.agents.families.replay import ReplayAgent
 from rltf.envs.observations import Frames
 from rltf.memory import PrioritizedReplayBuffer, ReplayBuffer, Transitions
 from rltf.models.learner import MOST_CALL_BYTES, Learned, Learner
-from rltf.schedules import as_schedule
+from rltf.schedules import run_schedule
 from rltf.settings import Count, Scheduled, label, setting
 
 UPDATES_PER_ROUND = 50
@@ -31,7 +31,7 @@ def _exact(number: float) -> Fraction:
     return Fraction(number).limit_denominator(10_000)
 
 
-class OffPolicyConfig(RealtimeSettings, AgentConfig):
+class OffPolicyConfig(AgentConfig):
     """Replay"""
 
     batch_size: Count = setting(128, "transitions in each update", ge=1, le=2**20)
@@ -71,12 +71,12 @@ class OffPolicyConfig(RealtimeSettings, AgentConfig):
         return 1
 
 
-class OffPolicyAgent(Agent):
+class OffPolicyAgent(ReplayAgent):
     """A subclass names its config, model and kind of action, and says how it explores."""
 
     config_type = OffPolicyConfig
     saved: tuple[str, ...] = (
-        *Agent.saved,
+        *ReplayAgent.saved,
         "updates",
         "owed",
         "train_from",
@@ -98,7 +98,7 @@ class OffPolicyAgent(Agent):
         self.rows_seen = 0
         self.reference: tuple[Frames, np.ndarray] | None = None  # a batch fixed at the start of training
         self._learned: list[tuple[Learned, Any]] = []  # with the cells that each call drew
-        self._beta = as_schedule(config.prioritized_beta, config.schedule_steps)
+        self._beta = run_schedule(config.prioritized_beta, config)
         self._random_until = 0 if config.load_model else config.start_train
         self._steps_per_update = _exact(config.train_freq)
         stack_bytes = config.obs_hist_len * self.environments.observations.nbytes
@@ -125,22 +125,23 @@ class OffPolicyAgent(Agent):
     def round_rows(self) -> int:
         config = self.config
         if config.realtime:
-            return config.longest_episode
+            return self.longest_episode
         steps = config.round_steps or min(UPDATES_PER_ROUND * config.train_freq, MOST_ROUND_STEPS)
         return math.ceil(steps / config.total_envs)
 
     def build_memory(self) -> ReplayBuffer:
         config, actions = self.config, self.environments.actions
         prioritized = functools.partial(PrioritizedReplayBuffer, alpha=config.prioritized_alpha)
+        size, spare_rows = self.buffer_size()
         return (prioritized if config.prioritized else ReplayBuffer)(
-            math.ceil(config.memory_size / self.ranks.size),
+            size,
             self.environments.observations.zeros(config.n_envs),
             np.zeros((config.n_envs, *actions.shape), actions.dtype),
             obs_hist_len=config.obs_hist_len,
             n_step=config.n_step,
             gamma=config.gamma,
             clip_rewards=config.clip_rewards,
-            spare_rows=self.round_rows,
+            spare_rows=spare_rows,
         )
 
     def explore(self, stacks: Frames, step: int) -> np.ndarray:

@@ -39,6 +39,7 @@ class PolicyAgent(Agent):
         self.explore_rng, self.updates = self.streams.generator("exploration"), 0
 
     def after_loading(self, settings: dict[str, Any]) -> None:
+        super().after_loading(settings)
         asked_again = self.setup.source and "initial_std" in self.setup.given
         if asked_again or settings.get("initial_std") != self.config.initial_std:
             self.model.reset_deviation()
