@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from rltf.distributed import world
+from rltf.distributed import local_index, world
 from rltf.errors import UsageError
+from rltf.machine import usable_cores
 
 Engine = Literal["xla", "graph", "eager"]
 Precision = Literal["float32", "bfloat16"]
@@ -24,6 +25,7 @@ Precision = Literal["float32", "bfloat16"]
 # Up to this many multiplications in a forward pass of one batch, the cost of starting each operation outweighs the
 # arithmetic, and XLA on one core beats the plain graph on two.
 SMALL_WORK = 7_000_000
+MOST_THREADS = 4  # within one operation, and of operations side by side, unless the user asks for more
 
 # The environment variables that choose among kernels, and so change the last bits of results.
 KERNEL_VARIABLES = (
@@ -32,6 +34,8 @@ KERNEL_VARIABLES = (
     *("TENSORFLOW_USE_CUSTOM_CONTRACTION_KERNEL", "TF_USE_CUBLASLT", "NVIDIA_TF32_OVERRIDE"),
     *("OPENBLAS_CORETYPE", "MKL_CBWR", "NPY_DISABLE_CPU_FEATURES", "NPY_ENABLE_CPU_FEATURES"),
 )
+
+_started_in: list[int] = []  # the id of the process that made the first plan
 
 
 @contextlib.contextmanager
@@ -97,6 +101,12 @@ class Plan:
     threads: int = 1
     device: str = "/CPU:0"
 
+    def on_device(self) -> contextlib.AbstractContextManager[Any]:
+        """The scope of every TensorFlow call for the model. Outside it, TensorFlow prefers any GPU that it sees."""
+        if self.threads > 1 or "GPU" in self.device:
+            require_unforked()
+        return tf.device(self.device)
+
 
 def make_plan(
     work: int, convolutions: bool, recurrent: bool, engine: Engine | Literal["auto"], precision: Precision, threads: int
@@ -107,23 +117,58 @@ def make_plan(
     """
     # A recurrent cell runs on a few sequences at a time, so its operations are small whatever the batch.
     small = (work <= SMALL_WORK or recurrent) and not convolutions
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     ranks = world()
-    cores = min(cores, max((os.cpu_count() or 1) // ranks.on_this_machine, 1))
     if ranks.size > 1 and engine == "xla":
         raise UsageError("engine (--engine) cannot be xla under MPI, since XLA cannot call the all-reduce")
-    if not threads:
-        # The branches of an update (actor, critic, targets) run side by side, which beats splitting each product.
-        threads = 1 if small else min(max(cores // 2, 1), 4)
-    with contextlib.suppress(RuntimeError):  # The counts freeze when TensorFlow starts: the first agent sets them.
-        tf.config.threading.set_intra_op_parallelism_threads(threads)
-        tf.config.threading.set_inter_op_parallelism_threads(min(cores, 4))
+    _started_in[:] = _started_in or [os.getpid()]
+    threads, gpu = _set_threads(threads, small), _take_gpu()
+    if gpu and not small:
+        tf.config.experimental.enable_op_determinism()
+        tf.config.experimental.enable_tensor_float_32_execution(False)  # It would round float32 products to 10 bits.
     return Plan(
         engine=("xla" if small and ranks.size == 1 else "graph") if engine == "auto" else engine,
         precision=precision,
-        threads=tf.config.threading.get_intra_op_parallelism_threads() or cores,
-        device="/GPU:0" if not small and tf.config.list_physical_devices("GPU") else "/CPU:0",
+        threads=threads,
+        device=gpu if gpu and not small else "/CPU:0",
     )
+
+
+def require_unforked() -> None:
+    """Refuse work that would wait for ever for TensorFlow's threads, which a forked child does not inherit."""
+    if _started_in and _started_in[0] != os.getpid():
+        raise UsageError(
+            "this process was forked after its parent had made an agent, and TensorFlow cannot run in it. Start it "
+            'with multiprocessing.get_context("spawn"), and make the agent there or read it with rltf.load(DIR)'
+        )
+
+
+def _set_threads(asked: int, small: bool) -> int:
+    """Set the thread counts that the user has left open, and return the count within one operation."""
+    config, cores = tf.config.threading, usable_cores()
+    intra, inter = (os.environ.get(f"TF_NUM_{kind}_THREADS", "") for kind in ("INTRAOP", "INTEROP"))
+    with contextlib.suppress(RuntimeError):  # The counts freeze when TensorFlow starts: the first agent sets them.
+        if asked or not (config.get_intra_op_parallelism_threads() or intra):
+            # The branches of an update (actor, critic, targets) run side by side, which beats splitting each product.
+            config.set_intra_op_parallelism_threads(asked or (1 if small else min(max(cores // 2, 1), MOST_THREADS)))
+        if not (config.get_inter_op_parallelism_threads() or inter):
+            config.set_inter_op_parallelism_threads(min(cores, MOST_THREADS))
+    return config.get_intra_op_parallelism_threads() or (intra.isdigit() and int(intra)) or cores
+
+
+def _take_gpu() -> str | None:
+    """The name of this process's GPU, if it sees any. The ranks or jobs on a machine take one each in turn."""
+    gpus, turn = tf.config.get_visible_devices("GPU"), local_index()
+    if not gpus:
+        return None
+    index = (turn or 0) % len(gpus)
+    with contextlib.suppress(RuntimeError):  # The devices too freeze when TensorFlow starts.
+        if turn is not None:  # TensorFlow takes some memory on every GPU that it sees.
+            tf.config.set_visible_devices(gpus[index], "GPU")
+            gpus, index = [gpus[index]], 0
+        for gpu in gpus:
+            if not tf.config.get_logical_device_configuration(gpu):  # The user has not set a limit for it.
+                tf.config.experimental.set_memory_growth(gpu, True)
+    return f"/GPU:{index}"
 
 
 def mean_over_ranks(tensors: "list[tf.Tensor]") -> "list[tf.Tensor]":

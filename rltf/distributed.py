@@ -21,6 +21,9 @@ T = TypeVar("T")
 OPT_OUT = "RLTF_NO_MPI"
 # Where MPICH and Intel MPI, Open MPI, MVAPICH and srun say how many processes they started.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+# Where they number the processes on one machine, and where rltf numbers those of --jobs.
+_LOCAL_VARIABLES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+JOB_SLOT = "RLTF_JOB_SLOT"
 
 
 class SharedRefusal(UsageError):
@@ -38,7 +41,7 @@ class Ranks:
         self._communicator, self._failed = communicator, False
         self.rank: int = communicator.Get_rank() if communicator else 0
         self.size: int = communicator.Get_size() if communicator else 1
-        self.tests, self.on_this_machine = 0, 1
+        self.tests, self.on_this_machine, self.local_rank = 0, 1, 0
 
     @property
     def leads(self) -> bool:
@@ -153,7 +156,8 @@ def world() -> Ranks:
             "started with less (see MPI4PY_RC_THREAD_LEVEL)"
         )
     ranks, report = Ranks(MPI.COMM_WORLD.Dup()), sys.excepthook
-    ranks.on_this_machine = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED).Get_size()
+    machine = MPI.COMM_WORLD.Split_type(MPI.COMM_TYPE_SHARED)
+    ranks.on_this_machine, ranks.local_rank = machine.Get_size(), machine.Get_rank()
 
     def report_and_abort(kind: type[BaseException], *details: Any) -> None:
         report(kind, *details)
@@ -168,6 +172,13 @@ def world() -> Ranks:
 def started_ranks() -> Ranks:
     """`world()`, without starting MPI if that has not been done."""
     return world() if world.cache_info().currsize else Ranks()
+
+
+def local_index() -> int | None:
+    """This process's number among the ranks or jobs on its machine, or None if it was started alone."""
+    if (ranks := started_ranks()).on_this_machine > 1:
+        return ranks.local_rank
+    return next((int(os.environ[name]) for name in (JOB_SLOT, *_LOCAL_VARIABLES) if name in os.environ), None)
 
 
 def child_environment() -> dict[str, str]:

@@ -56,6 +56,8 @@ class PrioritizedReplayBuffer(ReplayBuffer):
     Priorities change only in `publish` and `reprioritize`, which belong to the hand-over.
     """
 
+    cell_overhead = ReplayBuffer.cell_overhead + 32  # The tree has up to four float64 nodes for each step.
+
     def __init__(self, *arguments: Any, alpha: float = 0.6, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self._alpha, self._cells = alpha, self.capacity * self.n_envs

@@ -31,6 +31,7 @@ class StepStore:
     """
 
     kept_ends: tuple[int, ...] = (TRUNCATED,)  # the ends whose last observation is kept
+    cell_overhead = 11  # bytes for each step besides its frame, action and notes
 
     def __init__(
         self,
@@ -42,8 +43,8 @@ class StepStore:
         sized_by: str = "memory_size",
     ) -> None:
         self.capacity, self.n_envs, self.obs_hist_len, notes = rows, len(action), obs_hist_len, notes or {}
-        needed = rows * (sum(part.nbytes for part in (*frame.values(), *notes.values(), action)) + 11 * self.n_envs)
-        require_memory(needed, "the buffer", f"lower {label(sized_by)}")
+        stored = sum(part.nbytes for part in (*frame.values(), *notes.values(), action))
+        require_memory(rows * (stored + self.cell_overhead * self.n_envs), "the buffer", f"lower {label(sized_by)}")
         self._notes = {name: self._column(part) for name, part in notes.items()}
         self.head = 0  # the row being written
         self._oldest_loaded = self._cuts = 0

@@ -35,7 +35,8 @@ class Actor:
     def prepare(self, parameters: np.ndarray) -> Any:
         """A flat vector in the form that `act` takes."""
         if not self._numpy:
-            return tf.constant(parameters)
+            with self._model.plan.on_device():
+                return tf.constant(parameters)
         # With a batch axis, a bias has the shape of one observation's activations, and NumPy adds it twice as fast.
         return {
             name: part[None] if part.ndim == 1 else part
@@ -49,7 +50,7 @@ class Actor:
         if self._numpy:
             return self._forward(self._numpy, head, params, stacks, self._encoder.affine, extra)
         if head not in self._compiled:
-            self._compiled[head] = Traced(functools.partial(self._forward_flat, head))
+            self._compiled[head] = Traced(functools.partial(self._forward_flat, head), self._model.plan)
         return self._compiled[head](params, stacks, self._encoder.affine, extra)
 
     def _forward(self, ops: Ops, head: Head, params: Any, stacks: Frames, affine: Array, extra: Any) -> Array:

@@ -67,10 +67,10 @@ class Cloning:
 
     def __init__(self, model: Model, encoder: Encoder, demonstrations: Demonstrations, settings: Any) -> None:
         self._model, self._encoder, self._data, self._settings = model, encoder, demonstrations, settings
-        with tf.device(model.plan.device):
+        with model.plan.on_device():
             self._lr = tf.Variable(0.0)
             self._opt = Descent("cloning", OptimizerConf(), model.acting.variable, model.acting.layout, self._lr)
-        self._learner, self._losses = Learner(model, encoder, self._update), Traced(self._losses_and_states)
+        self._learner, self._losses = Learner(model, encoder, self._update), Traced(self._losses_and_states, model.plan)
         self._states = np.zeros((len(demonstrations.starts), settings.state_size), np.float32)  # before each step
         # Roughly: a step's frames, which grow fourfold as float32, and its activations, which grow with the network.
         step_bytes = settings.obs_hist_len * model.observations.nbytes + settings.weight_count(0) // 16

@@ -45,7 +45,8 @@ class Learner:
         Their nesting must never change, and each new set of shapes is traced anew.
         """
         self._nesting = self._nesting or map_arrays(lambda _: 0, batches)
-        return [tf.constant(array) for array in arrays_of(batches)]
+        with self._model.plan.on_device():
+            return [tf.constant(array) for array in arrays_of(batches)]
 
     def learn(self, batches: list[tf.Tensor], count: int, step: int, entering: Callable[[], None]) -> Learned:
         """Update on the first `count` of the batches, with the schedules as of `step`.
@@ -54,12 +55,14 @@ class Learner:
         """
         scheduled = [schedule.value(step) for schedule, _ in self._model.schedules.values()]
         # One tensor, since each costs microseconds while the other thread waits.
-        dials = tf.constant(np.concatenate([[count, *scheduled], self._encoder.affine.ravel()], dtype=np.float32))
+        values = np.concatenate([[count, *scheduled], self._encoder.affine.ravel()], dtype=np.float32)
         shapes = tuple(tensor._shape_tuple() for tensor in batches)
-        entering()
-        if shapes not in self._compiled:
-            self._compiled[shapes] = self._compile([dials, *batches])
-        totals, acting, *errors = self._compiled[shapes](dials, *batches)
+        with self._model.plan.on_device():
+            dials = tf.constant(values)
+            entering()
+            if shapes not in self._compiled:
+                self._compiled[shapes] = self._compile([dials, *batches])
+            totals, acting, *errors = self._compiled[shapes](dials, *batches)
         metrics = dict(zip(self._names, totals.numpy().tolist(), strict=True))
         made = round(metrics.pop(_MADE)[1])
         self.acting = acting.numpy()
@@ -78,7 +81,7 @@ class Learner:
                     return batches.pick(index)
                 return map_arrays(lambda column: column[index], batches)
 
-            with tf.device(model.plan.device):
+            with model.plan.on_device():
                 for index, (_, variable) in enumerate(model.schedules.values()):
                     variable.assign(scheduled[index])
                 loop = self._eager_loop if engine == "eager" else self._traced_loop

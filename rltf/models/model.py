@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import functools
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -14,6 +16,7 @@ from rltf.envs.actions import ActionSpec
 from rltf.envs.observations import ObservationSpec
 from rltf.errors import UsageError
 from rltf.memory import Transitions
+from rltf.models.sizes import require_weights
 from rltf.networks import Architecture, Inputs, Network, Weights
 from rltf.networks.ops import Array, Ops, TensorOps
 from rltf.optimizers import OptimizerConf
@@ -22,6 +25,28 @@ from rltf.schedules import Schedule, as_schedule
 from rltf.state import State, is_stateful
 
 Metrics = dict[str, Any]
+
+# The methods that agents call outside a traced function. A subclass's own are run on the plan's device too.
+_EAGER = (
+    "value",
+    "q_value",
+    "log_densities",
+    "probabilities",
+    "statistics",
+    "attention_maps",
+    "reset_deviation",
+)
+
+
+def on_device(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Run a model's method on the device of its plan."""
+
+    @functools.wraps(method)
+    def placed(model: Model, *arguments: Any, **keywords: Any) -> Any:
+        with model.plan.on_device():
+            return method(model, *arguments, **keywords)
+
+    return placed
 
 
 class Model(ABC):
@@ -39,6 +64,11 @@ class Model(ABC):
 
     acting: Weights  # the network that the env thread gets a copy of
     noise_draws = 0  # standard normal vectors that an update needs for each transition, as `batch.noise`
+
+    def __init_subclass__(cls) -> None:
+        for name in _EAGER:
+            if inspect.isfunction(method := vars(cls).get(name)):
+                setattr(cls, name, on_device(method))
 
     def __init__(
         self,
@@ -60,7 +90,7 @@ class Model(ABC):
         self._rng = architecture.streams.generator("weights")
         self.plan = plan
         self.ops = TensorOps(plan)
-        with tf.device(self.plan.device):
+        with plan.on_device():
             self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)  # made before the current one
             self.build()
 
@@ -84,6 +114,7 @@ class Model(ABC):
     def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
         """The expected return of each action, [batch], in the environment's reward units."""
 
+    @on_device
     def value(self, obs: Inputs) -> tf.Tensor:
         """The policy's expected return, [batch], in the environment's reward units."""
         return self.q_value(obs, self.best_action(self.ops, self.acting(obs), obs))
@@ -102,6 +133,7 @@ class Model(ABC):
 
     def weights(self, network: Network) -> Weights:
         """Freshly initialised parameters for a network."""
+        require_weights(network.layout.size, self.settings, self.observations, self.action_spec)
         return Weights(network, network.layout.initial(self._rng), self.ops)
 
     def scheduled(self, name: str, schedule: float | str | Schedule) -> tf.Variable:
@@ -160,6 +192,7 @@ class Model(ABC):
         reported, own = tf.cond((self.updates + 1) % period == 0, lambda: branch(work), lambda: branch(otherwise))
         self.reported, self.errors = outer | reported, own[0] if own else errors
 
+    @on_device
     def trained_tensors(self) -> dict[str, np.ndarray]:
         """The parameters of every network that is trained, as network/tensor."""
         networks = {
@@ -167,12 +200,14 @@ class Model(ABC):
         }
         return {f"{name}/{key}": tensor for name, part in networks.items() for key, tensor in part.state_dict().items()}
 
+    @on_device
     def state_dict(self) -> State:
         return {
             name: np.asarray(part.numpy()) if isinstance(part, tf.Variable) else part.state_dict()
             for name, part in self._parts().items()
         }
 
+    @on_device
     def load_state_dict(self, state: State, networks_only: bool = False) -> None:
         for name, part in self._parts().items():
             if networks_only and (isinstance(part, Descent) or part is self.updates):

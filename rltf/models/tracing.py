@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rltf.backend import tf
+from rltf.backend import Plan, require_unforked, tf
 
 
 def arrays_of(structure: Any) -> list[Any]:
@@ -25,13 +25,21 @@ def map_arrays(function: Callable[..., Any], *structures: Any) -> Any:
 
 
 class Traced:
-    """Every call must have the same nesting, types and shapes, but for each array's first axis."""
+    """Every call must have the same nesting, types and shapes, but for each array's first axis.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+    It runs on the device of `plan`, which for a method of a model is the model's own.
+    """
+
+    def __init__(self, function: Callable[..., Any], plan: Plan | None = None) -> None:
+        self._function, self._plan = function, plan or getattr(getattr(function, "__self__", None), "plan", Plan())
         self._concrete: Any = None
 
     def __call__(self, *arguments: Any) -> Any:
+        require_unforked()
+        with self._plan.on_device():
+            return self._call(arguments)
+
+    def _call(self, arguments: tuple[Any, ...]) -> Any:
         tensors = [tf.constant(array) for array in arrays_of(arguments)]
         if self._concrete is None:
             nesting = map_arrays(lambda _: 0, arguments)

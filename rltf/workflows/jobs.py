@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 
 from rltf.agents.core.signals import STOP_SIGNALS
-from rltf.distributed import world
+from rltf.distributed import JOB_SLOT, world
 from rltf.errors import UsageError
 
 SIGNAL_DELAY = 0.2  # seconds by which a signal to all of a command's processes may reach a job after its parent
@@ -65,6 +65,10 @@ def run_commands(commands: Mapping[str, Sequence[str]], jobs: int) -> dict[str, 
     """
     started: list[subprocess.Popen[str]] = []
     lock, stopping = threading.Lock(), threading.Event()
+    slots, thread = iter(range(jobs)), threading.local()  # Jobs that run at once differ in their slot, and so GPU.
+
+    def take_slot() -> None:
+        thread.slot = next(slots)
 
     def run(label: str) -> int | None:
         with lock:
@@ -77,6 +81,7 @@ def run_commands(commands: Mapping[str, Sequence[str]], jobs: int) -> dict[str, 
                 stderr=subprocess.STDOUT,
                 text=True,
                 errors="replace",
+                env=os.environ | {JOB_SLOT: str(thread.slot)} if jobs > 1 else None,
             )
             started.append(process)
         with process:
@@ -87,7 +92,7 @@ def run_commands(commands: Mapping[str, Sequence[str]], jobs: int) -> dict[str, 
             process.wait()
         return process.returncode
 
-    pool = ThreadPoolExecutor(jobs)
+    pool = ThreadPoolExecutor(jobs, initializer=take_slot)
     futures = {label: pool.submit(run, label) for label in commands}
     while not all(future.done() for future in futures.values()):
         try:

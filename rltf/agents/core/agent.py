@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -18,27 +18,26 @@ from rltf.agents.core.pretraining import pretrain
 from rltf.agents.core.progress import Progress
 from rltf.agents.core.setup import Setup
 from rltf.agents.core.training import Training
-from rltf.backend import make_plan
+from rltf.backend import MOST_THREADS, make_plan, require_unforked, tf
 from rltf.distributed import world
 from rltf.envs.base import Envs
 from rltf.envs.demonstrations import Demonstrations, read_demonstrations
 from rltf.envs.observations import Frames, batch_size
-from rltf.errors import UsageError
-from rltf.machine import require_memory
+from rltf.errors import RunError, UsageError
+from rltf.machine import core_shortage
 from rltf.models import Model
 from rltf.models.actor import Actor
 from rltf.models.cloning import Cloned, CloningSettings
 from rltf.models.encoder import Encoder
+from rltf.models.sizes import explaining_exhaustion, require_networks, require_updates
 from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
-from rltf.networks import Architecture
+from rltf.networks import Architecture, Inputs
 from rltf.networks.layers import Style
 from rltf.runs.directory import RunDirectory
 from rltf.runs.saved_run import SavedRun
 from rltf.settings import check_count, label
 from rltf.streams import Streams
-
-BYTES_PER_WEIGHT = 24  # itself, its target, its gradient, two optimizer slots and the acting copy
 
 
 class Agent(Algorithm):
@@ -71,11 +70,12 @@ class Agent(Algorithm):
         directory = RunDirectory(model_dir) if isinstance(model_dir, str | Path) else None
         if directory:
             directory.require_unused()
-        self.environments = Environments(self.setup, self.action_type)
+        with explaining_exhaustion(self.setup.config, UsageError):
+            self.environments = Environments(self.setup, self.action_type)
         self.config: Any = self.setup.config
         self.shared_streams = Streams(self.config.seed)  # the same on every rank
         self.streams = self.shared_streams.of_rank(self.ranks.rank)
-        self._predict_rng, self._closed = self.streams.generator("predict"), False
+        self._predict_rng, self._closed, self._updates_fit = self.streams.generator("predict"), False, False
 
         self.progress, self.monitor = Progress(self.config.n_envs, Callbacks(self)), Monitor()
         common = self.environments, self.progress, self.console
@@ -84,7 +84,8 @@ class Agent(Algorithm):
         self.evaluator = Evaluator(self, self.setup, self.collector, self.environments, self.console)
         self.training = Training(self, self.config, self.collector, self.archive, self.monitor, self.evaluate, *common)
         try:
-            self._start(saved, directory or bool(model_dir))
+            with explaining_exhaustion(self.config, UsageError):
+                self._start(saved, directory or bool(model_dir))
         except BaseException:
             self.close()
             raise
@@ -92,7 +93,11 @@ class Agent(Algorithm):
     def train(self, steps: int | None = None, callbacks: Any = ()) -> Self:
         """Train to `max_steps`, or for `steps` more. It ends at the first hand-over at or past that count."""
         self._require_open()
-        self.training.run(None if steps is None else check_count("steps", steps, least=0), callbacks or ())
+        require_unforked()
+        self._require_updates_fit()
+        self._note_cores()
+        with explaining_exhaustion(self.config, RunError, tf.errors.ResourceExhaustedError):
+            self.training.run(None if steps is None else check_count("steps", steps, least=0), callbacks or ())
         return self
 
     def predict(
@@ -203,6 +208,16 @@ class Agent(Algorithm):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __reduce__(self) -> NoReturn:
+        raise UsageError(
+            "an agent cannot be pickled or copied, since it holds environments, files and TensorFlow's functions. "
+            "Write it with agent.save(DIR), and make each copy, in this process or another, with rltf.load(DIR)"
+        )
+
+    def inputs(self, stacks: Frames) -> Inputs:
+        with self.model.plan.on_device():
+            return super().inputs(stacks)
+
     @property
     def envs(self) -> Envs:
         """The training environments, with `call`, `get_attr` and `set_attr`."""
@@ -224,7 +239,11 @@ class Agent(Algorithm):
         config, fresh = self.config, not (saved and saved.checkpoint)
         writes = bool(directory or (saved and saved.in_place))
         self.setup.require_directory(writes)
+        require_networks(config, self.environments.observations, self.environments.actions)
+        if writes:
+            require_unforked()
         if writes or not saved:
+            self._require_updates_fit()
             self.environments.open(self.console.note)
             self.memory  # noqa: B018
         elif not saved.acting_only and "env" in {*self.setup.chosen, *self.setup.objects}:
@@ -232,9 +251,10 @@ class Agent(Algorithm):
         demonstrations = self._read_demonstrations(config.pretrain) if fresh and config.pretrain else None
         self.encoder = Encoder(self.environments.observations, config)
         self.model = self._build_model()
-        self.actor = Actor(self.model, self.encoder)
-        self.build()
-        self.archive.take_state(saved)
+        with self.model.plan.on_device():
+            self.actor = Actor(self.model, self.encoder)
+            self.build()
+            self.archive.take_state(saved)
         if demonstrations:
             self._clone(demonstrations, config)
         if writes:
@@ -244,7 +264,6 @@ class Agent(Algorithm):
     def _build_model(self) -> Model:
         config, objects, inputs = self.config, self.setup.objects, self.encoder.shape
         weights = config.weight_count(inputs.vector)
-        require_memory(BYTES_PER_WEIGHT * weights, "training these networks", f"narrow {label('hidden')}")
         choices = config.engine, config.precision, config.threads
         plan = make_plan(config.update_size * weights, bool(inputs.images), bool(config.state_size), *choices)
         style = Style(config.activation, config.layer_norm)
@@ -259,14 +278,32 @@ class Agent(Algorithm):
 
     def _clone(self, demonstrations: Demonstrations, settings: CloningSettings) -> Cloned:
         rng = self.shared_streams.generator("cloning")
-        cloned = pretrain(self.model, self.encoder, demonstrations, settings, rng, self.console.say)
-        self.actor.publish(self.model.acting.variable.numpy())
+        require_unforked()
+        with self.model.plan.on_device():
+            cloned = pretrain(self.model, self.encoder, demonstrations, settings, rng, self.console.say)
+            self.actor.publish(self.model.acting.variable.numpy())
         self.pretrained = True
         return cloned
 
     def _stack(self, obs: Any, state: History, episode_start: Any, mask: Any) -> tuple[Frames, bool]:
         frames, single = self.environments.observations.batch(obs, mask)
         return push(state, frames, episode_start, self.config.obs_hist_len, self.config.state_size), single
+
+    def _require_updates_fit(self) -> None:
+        """Check once, since afterwards the process holds that memory itself."""
+        if not self._updates_fit:
+            require_updates(self.config, self.environments.observations, self.environments.actions)
+        self._updates_fit = True
+
+    def _note_cores(self) -> None:
+        config, threads = self.config, self.model.plan.threads
+        if config.threads not in (0, threads):
+            self.console.note(
+                f"{label('threads')} is {config.threads}, but TensorFlow had already started with {threads}."
+            )
+        learner = MOST_THREADS if self.encoder.shape.images else 1
+        if shortage := core_shortage(max(config.env_workers, 1) + max(learner, config.threads)):
+            self.console.note(shortage)
 
     def _require_open(self) -> None:
         if self._closed:
