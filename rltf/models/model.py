@@ -21,7 +21,7 @@ from rltf.networks import Architecture, Inputs, Network, Weights
 from rltf.networks.ops import Array, Ops, TensorOps
 from rltf.optimizers import OptimizerConf
 from rltf.optimizers.descent import Descent, descend
-from rltf.schedules import Schedule, as_schedule
+from rltf.schedules import Schedule, run_schedule
 from rltf.state import State, is_stateful
 
 Metrics = dict[str, Any]
@@ -138,7 +138,7 @@ class Model(ABC):
 
     def scheduled(self, name: str, schedule: float | str | Schedule) -> tf.Variable:
         """A logged variable that follows a schedule. A Python number would be frozen into the traced update."""
-        schedule = as_schedule(schedule, self.settings.schedule_steps)
+        schedule = run_schedule(schedule, self.settings)
         self.schedules[name] = schedule, tf.Variable(schedule.value(0), dtype=tf.float32, trainable=False)
         return self.schedules[name][1]
 
@@ -146,9 +146,7 @@ class Model(ABC):
         """The optimizer for `weights`: the user's `keyword`, by default `<name>_opt_conf`, or else the settings'."""
         keyword = keyword or f"{name}_opt_conf"
         settings = self.settings
-        conf = copy.copy(self._opt_confs.get(keyword)) or OptimizerConf(
-            settings.optimizer, as_schedule(lr, settings.schedule_steps)
-        )
+        conf = copy.copy(self._opt_confs.get(keyword)) or OptimizerConf(settings.optimizer, run_schedule(lr, settings))
         conf.clip_norm = conf.clip_norm or settings.clip_norm
         conf.clip_global_norm = conf.clip_global_norm or settings.clip_global_norm
         rate = self.scheduled(keyword.removesuffix("opt_conf") + "lr", conf.lr_schedule)

@@ -35,7 +35,7 @@ class ModelSettings(Settings):
     optimizer: Literal["adam", "rmsprop"] = setting("adam", "update rule", fixed="run")
     clip_norm: float = setting(0.0, "largest norm of each tensor's gradient; 0 for no limit", ge=0)
     clip_global_norm: float = setting(0.0, "largest norm of each network's gradient; 0 for no limit", ge=0)
-    schedule_steps: Count = setting(0, "steps that schedules run over; 0 for max_steps as first given", ge=0)
+    schedule_steps: Count = setting(0, "steps that schedules run over; 0 for the run's length", ge=0)
     engine: Literal["auto", Engine] = setting("auto", "how TensorFlow runs updates; eager is for debuggers")
     precision: Precision = setting("float32", "of hidden products and convolutions in training")
     threads: Count = setting(0, "TensorFlow's threads within one operation; 0 to choose by the model", ge=0, le=1024)
