@@ -2,8 +2,11 @@
 
 import contextlib
 import random
+import threading
+import warnings
 import zlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -28,12 +31,51 @@ class Streams:
         return int(self.generator(name, index).integers(2**31))
 
 
+class Turns:
+    """A process has one `np.random` and one `random`, so threads take turns to put their own streams behind them."""
+
+    def __init__(self) -> None:
+        self.lock, self.patience = threading.RLock(), 10.0  # seconds
+
+    def wait(self) -> bool:
+        """Take the lock, unless that could be a deadlock: one thread's environment may be waiting for another's."""
+        if not (taken := self.lock.acquire(timeout=self.patience)) and self.patience:
+            warnings.warn(
+                f"An environment in another thread has been busy for {self.patience:g} s, so threads no longer take "
+                "turns at np.random and random. Runs whose environments draw from those will not be repeatable.",
+                stacklevel=1,
+            )
+            self.patience = 0
+        return taken
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        taken = self.wait()
+        try:
+            yield
+        finally:
+            if taken:
+                self.lock.release()
+
+
+GLOBAL_GENERATORS = Turns()
+# The states that `borrowed_random` has replaced. In whatever order threads leave, the last puts back the caller's.
+_replaced: list[Any] = []
+
+
 @contextlib.contextmanager
-def seeded_random(seed: int) -> Iterator[None]:
-    """For others' code that draws from Python's `random` module. The caller's own sequence is left alone."""
-    outer = random.getstate()
-    random.seed(seed)
+def borrowed_random(state: tuple[Any, ...]) -> Iterator[None]:
+    """Give Python's `random` module this state for a while. The caller's own sequence is left alone."""
+    with GLOBAL_GENERATORS.turn():
+        _replaced.append(random.getstate())
+        random.setstate(state)
     try:
         yield
     finally:
-        random.setstate(outer)
+        with GLOBAL_GENERATORS.turn():
+            random.setstate(_replaced.pop())
+
+
+def seeded_random(seed: int) -> contextlib.AbstractContextManager[None]:
+    """For others' code that draws from Python's `random` module. Among threads, it needs a turn around it too."""
+    return borrowed_random(random.Random(seed).getstate())

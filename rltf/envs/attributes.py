@@ -16,15 +16,18 @@ class Attributes:
 
     @property
     def unsaved(self) -> list[str]:
-        return [name for name in self._originals if not is_plain(getattr(self._holder(name), name))]
+        return [name for name in self._originals if not is_plain(self.get(name))]
+
+    def get(self, name: str) -> Any:
+        return getattr(self._holder(name), name)
 
     def set(self, name: str, value: Any) -> None:
-        self._originals.setdefault(name, getattr(self._holder(name), name))
+        self._originals.setdefault(name, self.get(name))
         setattr(self._holder(name), name, value)
 
     def state_dict(self) -> State:
         unsaved = self.unsaved
-        return {name: getattr(self._holder(name), name) for name in self._originals if name not in unsaved}
+        return {name: self.get(name) for name in self._originals if name not in unsaved}
 
     def load_state_dict(self, state: State) -> None:
         """Those that had not been set by then get their first values back."""

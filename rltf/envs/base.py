@@ -21,7 +21,9 @@ from rltf.envs.settings import EnvSettings
 from rltf.envs.spaces import build_space, describe_space
 from rltf.errors import RunError
 from rltf.state import State, same_state
-from rltf.streams import Streams
+from rltf.streams import Streams, borrowed_random
+
+BOUNDS_PERIOD = 97  # steps between looks at the bounds; a prime, so that they fall on all steps of an episode
 
 
 class Effect(NamedTuple):
@@ -68,6 +70,8 @@ class Envs(ABC):
         self.keeps_infos = False  # Without it, only those of an episode's last step are sure to be there.
         self.finished: list[Episode] = []  # The caller empties it.
         self._info_keys, self._first_test = settings.info_keys, count - settings.test_count
+        self.notes: dict[str, str] = {}  # what the user should be told, by the part of the observation it is about
+        self._until_bounds = 0
         self._assigned: set[str] = set()
         self._ended: list[int]
         self._random: tuple[Any, ...]
@@ -108,6 +112,10 @@ class Envs(ABC):
             self.observations.check(self.frames_of(group))
         except RunError as error:
             raise RunError(f"at step {self.steps + 1}, {error}") from None
+        self._until_bounds -= 1
+        if self._until_bounds < 0:
+            self._until_bounds = BOUNDS_PERIOD - 1
+            self.notes = self.observations.out_of_bounds(self.frames_of(group)) | self.notes
         for index, effect in enumerate(effects, group.start):
             if effect is None:
                 continue
@@ -178,14 +186,12 @@ class Envs(ABC):
 
     @contextlib.contextmanager
     def own_random(self) -> Iterator[None]:
-        """Protect the caller's sequence in Python's `random` module. A vector environment draws from this one."""
-        outer = random.getstate()
-        random.setstate(self._random)
-        try:
-            yield
-        finally:
-            self._random = random.getstate()
-            random.setstate(outer)
+        """Protect the caller's sequence in Python's `random` module, which stepping the environments changes."""
+        with borrowed_random(self._random):
+            try:
+                yield
+            finally:
+                self._random = random.getstate()
 
     def wrapper_states(self) -> State:
         """The `state_dict`s of the first environment's wrappers, by class name."""
@@ -204,7 +210,8 @@ class Envs(ABC):
         before = copy_states(parts)
         try:
             self.load_wrapper_states(wrapper_states)
-            yield
+            with self.own_random():
+                yield
         finally:
             load_states(parts, before)
 

@@ -1,6 +1,6 @@
 """A finished episode, and the numbers that are logged from its last info."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,6 +41,20 @@ def as_reward(value: Any) -> float:
         return float(value.item() if isinstance(value, np.ndarray) else value)
     except (TypeError, ValueError):
         raise UsageError(f"a reward must be one number, but the environment gave {value!r}") from None
+
+
+def require_order(reward: Any, terminated: Any, truncated: Any) -> None:
+    """Refuse a step's results if their types show that they are in the wrong order. Numbers may stand for flags."""
+    order = "step must return (observation, reward, terminated, truncated, info)"
+    if isinstance(truncated, Mapping):
+        raise UsageError(f"truncated and the info seem to be swapped: {order}")
+    for name, flag in (("terminated", terminated), ("truncated", truncated)):
+        if (value := np.asarray(flag)).dtype.kind in "iuf" and value.size == 1:
+            number = value.item()
+            if number < 0 or number % 1 or (name == "terminated" and np.asarray(reward).dtype == bool):
+                raise UsageError(
+                    f"the reward and {name} seem to be swapped: {order}, but {name} is {flag} and the reward {reward}"
+                )
 
 
 def _members(found: Set[Any]) -> frozenset[Any]:

@@ -4,16 +4,16 @@ import copy
 from typing import Any
 
 import numpy as np
-from gymnasium.wrappers.utils import RunningMeanStd
 
 from rltf.envs.atari import Emulator
+from rltf.envs.legacy import ApiAdapter
 from rltf.state import GENERATORS, State, by_class_name, get_state, is_stateful
 
 _RETURN = "discounted_reward"  # of a single environment's NormalizeReward
 
 
 class Normalizing:
-    """Gives and takes the state of Gymnasium's NormalizeObservation and NormalizeReward, which have no `state_dict`."""
+    """The state of NormalizeObservation, NormalizeReward and VecNormalize, which have no `state_dict`."""
 
     def __init__(self, layer: Any) -> None:
         self._layer = layer
@@ -32,8 +32,8 @@ class Normalizing:
 def layers_of(env: Any) -> list[Any]:
     """An environment's wrappers, outermost first, and then the environment inside them."""
     layers = [env]
-    while hasattr(inner := vars(layers[-1]).get("env"), "step"):
-        layers.append(inner)
+    while hasattr(inner := vars(layers[-1]).get("env", vars(layers[-1]).get("venv")), "step"):
+        layers.append(inner.adapted if isinstance(inner, ApiAdapter) else inner)
     return layers
 
 
@@ -49,8 +49,9 @@ def shared_wrappers(env: Any) -> dict[str, Any]:
 
 
 def normalizers_among(states: State) -> State:
-    """Of the states of `shared_wrappers`, those that hold running statistics under Gymnasium's names."""
-    return {name: state for name, state in states.items() if {"obs_rms", "return_rms"} & set(state)}
+    """Of the states of `shared_wrappers`, those that hold running statistics under Gymnasium's or SB3's names."""
+    names = ("obs_rms", "return_rms", "ret_rms")
+    return {name: state for name, state in states.items() if any(str(key).partition(".")[0] in names for key in state)}
 
 
 def copy_states(parts: list[Any]) -> list[State]:
@@ -78,5 +79,14 @@ def _keeper(layer: Any) -> Any:
     return layer if is_stateful(layer) else Normalizing(layer)
 
 
-def _running_statistics(layer: Any) -> dict[str, RunningMeanStd]:
-    return {name: part for name, part in vars(layer).items() if isinstance(part, RunningMeanStd)}
+def _running_statistics(layer: Any) -> dict[str, Any]:
+    """Gymnasium and SB3 name the class alike. For a Dict observation, SB3 keeps one for each key."""
+    parts = dict(vars(layer))
+    if isinstance(by_key := parts.get("obs_rms"), dict):
+        parts |= {f"obs_rms.{key}": part for key, part in by_key.items()}
+    return {name: part for name, part in parts.items() if _is_running_statistic(part)}
+
+
+def _is_running_statistic(part: Any) -> bool:
+    classes = (base for base in type(part).__mro__ if base.__name__ == "RunningMeanStd")
+    return any(base.__module__.startswith(("gymnasium.", "stable_baselines")) for base in classes)

@@ -1,10 +1,13 @@
-"""Environments written for old gym, adapted without importing it."""
+"""Environments written for old gym, or migrated only in part, adapted without importing it."""
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
+from gymnasium import spaces
 
+from rltf.envs.episodes import require_order
 from rltf.envs.spaces import build_space, describe_space
 from rltf.errors import UsageError
 
@@ -13,9 +16,8 @@ def as_gymnasium(env: Any) -> gymnasium.Env:
     for name in ("reset", "step", "observation_space", "action_space"):
         if not hasattr(env, name):
             raise UsageError(f"{env!r} is not an environment: it has no {name}")
-    parameters = inspect.signature(env.reset).parameters.values()
-    keywords = any(parameter.name == "options" or parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
-    return env if isinstance(env, gymnasium.Env) and keywords else LegacyEnv(env)
+    new_spaces = isinstance(env.observation_space, spaces.Space) and isinstance(env.action_space, spaces.Space)
+    return env if isinstance(env, gymnasium.Env) and new_spaces and _takes(env, "options") else LegacyEnv(env)
 
 
 class LegacyEnv(gymnasium.Env):
@@ -25,26 +27,13 @@ class LegacyEnv(gymnasium.Env):
         self.env = env
         self.observation_space = build_space(describe_space(env.observation_space))
         self.action_space = build_space(describe_space(env.action_space))
-        self._reset_takes_seed = "seed" in inspect.signature(env.reset).parameters
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        if seed is None:
-            result = self.env.reset()
-        elif self._reset_takes_seed or not hasattr(self.env, "seed"):
-            result = self.env.reset(seed=seed) if self._reset_takes_seed else self.env.reset()
-        else:
-            self.env.seed(seed)
-            result = self.env.reset()
-        has_info = isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)
-        return result if has_info and result not in self.observation_space else (result, {})
+        result = _reset(self.env, {} if seed is None else {"seed": seed})
+        return result if _has_info(result, self.observation_space) else (result, {})
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        result = self.env.step(action)
-        if len(result) == 5:
-            return result
-        observation, reward, done, info = result
-        truncated = bool(done and info.get("TimeLimit.truncated", False))
-        return observation, reward, bool(done) and not truncated, truncated, info
+        return _five_results(self.env.step(action))
 
     def render(self) -> Any:
         return self.env.render()
@@ -58,3 +47,87 @@ class LegacyEnv(gymnasium.Env):
         if name == "env" or name.startswith("_"):
             raise AttributeError(name)
         return getattr(self.env, name)
+
+
+class ApiAdapter:
+    """Stands in for `holder.env` and gives its `reset` and `step` Gymnasium's form, which only a call can check.
+
+    It passes every other attribute through, and takes itself out once both methods have shown that form.
+    """
+
+    def __init__(self, holder: Any) -> None:
+        vars(self).update(adapted=holder.env, _holder=holder, _unproven={"reset", "step"})
+
+    @classmethod
+    def insert(cls, holder: Any) -> None:
+        if not isinstance(holder.env, cls | LegacyEnv) and not type(holder.env).__module__.startswith("gymnasium."):
+            holder.env = cls(holder)
+
+    def reset(self, **keywords: Any) -> Any:
+        result = _reset(self.adapted, keywords)
+        if not _has_info(result, self.adapted.observation_space):
+            return result, {}
+        if _takes(self.adapted, "seed") and _takes(self.adapted, "options"):
+            self._prove("reset")
+        return result
+
+    def step(self, action: Any) -> Any:
+        result = self.adapted.step(action)
+        if (converted := _five_results(result)) is result:
+            self._prove("step")
+        return converted
+
+    def _prove(self, method: str) -> None:
+        self._unproven.discard(method)
+        if not self._unproven:
+            self._holder.env = self.adapted
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "adapted" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.adapted, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.adapted, name, value)
+
+    def __repr__(self) -> str:
+        return str(self.adapted)
+
+
+def _takes(env: Any, keyword: str) -> bool:
+    """Whether `reset` takes this keyword. Old gym's wrappers have **kwargs, and pass them to what may not."""
+    parameters = inspect.signature(env.reset).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return keyword in parameters or (takes_any and isinstance(env, gymnasium.Env))
+
+
+def _reset(env: Any, keywords: dict[str, Any]) -> Any:
+    """Call `reset` with the keywords that it takes. A seed that it does not take goes to the `seed` method, if any."""
+    taken = {name: value for name, value in keywords.items() if _takes(env, name)}
+    if keywords.get("seed") is not None and "seed" not in taken and callable(getattr(env, "seed", None)):
+        env.seed(keywords["seed"])
+    return env.reset(**taken)
+
+
+def _has_info(result: Any, space: spaces.Space) -> bool:
+    """Whether `reset` gave an observation and an info, and not an observation that has two parts."""
+    if not isinstance(result, tuple | list) or len(result) != 2:
+        return False
+    if not isinstance(info := result[1], Mapping):
+        return info is None or (isinstance(info, list | tuple | str) and not info)
+    last = space[1] if isinstance(space, spaces.Tuple) and len(space) == 2 else None
+    return not (isinstance(last, spaces.Dict) and set(last.keys()) == set(info))
+
+
+def _five_results(result: Any) -> Any:
+    if not isinstance(result, tuple | list) or len(result) not in (4, 5):
+        found = f"{len(result)} values" if isinstance(result, tuple | list) else f"a {type(result).__name__}"
+        raise UsageError(f"step must return (observation, reward, terminated, truncated, info), but gave {found}")
+    if len(result) == 5:
+        return result
+    observation, reward, done, info = result
+    require_order(reward, done, False)
+    if not isinstance(info := info or {}, Mapping):
+        raise UsageError(f"step gave four values, of which the last must be the info, but it is {info!r}")
+    truncated = bool(done and info.get("TimeLimit.truncated", False))
+    return observation, reward, bool(done) and not truncated, truncated, info

@@ -2,20 +2,25 @@
 
 import dataclasses
 import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from rltf.envs.image_parts import axis_letters, chosen_axes, part_name
 from rltf.envs.pictures import Axes, Retouch, picture_axes
 from rltf.envs.spaces import choice_counts, choice_starts, leaf_spaces, same_shape
 from rltf.errors import RunError, UsageError
+from rltf.settings import flag
 
 Frames = dict[str, np.ndarray]
 
 SMALLEST_IMAGE = 36  # The DQN convolutions leave one pixel of this height or width.
+FAR = 10  # A value this many widths of its bounds outside them is noted.
 # Entries of frames and stacks that are no part of the observation.
 MASK = "action_mask"
 STATE = "recurrent_state"  # [batch, size], as it was before the newest frame
@@ -32,6 +37,8 @@ class Leaf:
     shape: tuple[int, ...]  # as stored
     dtype: np.dtype  # as stored
     retouch: Callable[[np.ndarray], np.ndarray] | None
+    raw_axes: Axes | None = None  # of height, width and channels as the environment gives them, if it is an image
+    convolved: bool = False
     view: bool = False  # a small picture that rltf has cut from another
 
     @property
@@ -52,20 +59,27 @@ class Leaf:
         return np.reshape(choice_counts(self.space), self.shape)
 
     @property
-    def raw_axes(self) -> Axes | None:
-        return picture_axes(self.space)
-
-    @property
     def image_axes(self) -> Axes | None:
-        """The axes of height, width and channels as stored, or None unless it is a picture large enough to convolve."""
-        axes = (0, 1, 2) if self.retouch else self.raw_axes
-        return axes if axes and (self.view or min(self.shape[axes[0]], self.shape[axes[1]]) >= SMALLEST_IMAGE) else None
+        """The axes of height, width and channels as stored, or None unless the networks convolve it."""
+        return ((0, 1, 2) if self.retouch else self.raw_axes) if self.convolved else None
+
+    @functools.cached_property
+    def plausible(self) -> tuple[np.ndarray, np.ndarray]:
+        """The values of a Box as stored, below and above which its bounds must be wrong."""
+        low, high = self.space.low.astype(np.float64), self.space.high.astype(np.float64)
+        if self.retouch:
+            low, high = low.min(), high.max()
+        with np.errstate(invalid="ignore", over="ignore"):
+            margin = np.where(high > low, FAR * (high - low), np.inf)
+            return low - margin, high + margin
 
     def pick(self, observation: Any) -> np.ndarray:
         """This leaf of one observation or a batch, in its stored type. It may share memory with the observation."""
         try:
             for key in self.path:
                 observation = observation[key]
+            if observation is None:
+                raise TypeError("it is None")
             raw = np.asarray(observation)
             value = raw.astype(self.dtype, copy=False)
         except (LookupError, TypeError, ValueError) as error:
@@ -102,16 +116,25 @@ class ObservationSpec:
     """Turns a space's observations into frames and back. Boxes are stored as float32, unless they are uint8."""
 
     def __init__(
-        self, space: spaces.Space, retouch: Retouch | None = None, mask_counts: tuple[int, ...] = (), view: Any = None
+        self,
+        space: spaces.Space,
+        retouch: Retouch | None = None,
+        mask_counts: tuple[int, ...] = (),
+        view: Any = None,
+        images: tuple[str, ...] = ("auto",),
     ) -> None:
         """With `mask_counts`, the frames also hold which of that many values each entry of an action may take.
 
         `view` is the key of a picture that is convolved however small it is, and never retouched.
+        `images` is the setting that says which other parts are convolved.
         """
         self.space, self.masked_actions = space, sum(mask_counts)
         self._mask_starts = choice_starts(mask_counts)
+        chosen = chosen_axes(images, leaf_spaces(space))
         self.leaves = [
-            dataclasses.replace(_leaf(path, part, None), view=True) if path == (view,) else _leaf(path, part, retouch)
+            dataclasses.replace(_leaf(path, part, None, None), view=True, convolved=True)
+            if path == (view,)
+            else _leaf(path, part, retouch, chosen)
             for path, part in leaf_spaces(space)
         ]
         if not sum(leaf.size for leaf in self.leaves):
@@ -129,9 +152,19 @@ class ObservationSpec:
         return frames | ({MASK: np.ones((*batch, self.masked_actions), bool)} if self.masked_actions else {})
 
     def write(self, observation: Any, info: dict[str, Any], frames: Frames, row: int, terminal: bool = False) -> None:
-        """Copy one observation into a row of `frames`, for `check`. A `terminal` one needs no action mask."""
+        """Copy one observation into a row of `frames`, for `check`.
+
+        Nothing is learned from a `terminal` one. It needs no action mask, and where it is unusable the row stays.
+        """
         for leaf in self.leaves:
-            frames[leaf.name][row] = leaf.frame(observation)
+            if not terminal:
+                frames[leaf.name][row] = leaf.frame(observation)
+                continue
+            try:
+                leaf.check(frame := leaf.frame(observation))
+            except (UsageError, RunError):
+                continue
+            frames[leaf.name][row] = frame
         if self.masked_actions:
             if MASK not in info and not terminal:
                 raise UsageError(f"action_mask is on, but the environment's info has no {MASK!r}")
@@ -141,27 +174,54 @@ class ObservationSpec:
         for leaf in self.leaves:
             leaf.check(frames[leaf.name])
 
+    def out_of_bounds(self, frames: Frames) -> dict[str, str]:
+        """By name, a note on each Box of these frames that holds a value far outside its bounds."""
+        notes = {}
+        for leaf in self.leaves:
+            if leaf.is_box and not (leaf.dtype == np.uint8 and leaf.plausible[1].flat[0] >= 255):
+                value, (low, high) = frames[leaf.name], leaf.plausible
+                if (far := (value < low) | (value > high)).any():
+                    notes[leaf.name] = (
+                        f"The environment gave {value[far][0]:g} in {leaf.name}, far outside its space {leaf.space}. "
+                        "Check its units, or correct the bounds."
+                    )
+        return notes
+
+    def describe_images(self) -> str:
+        """A sentence that says which parts the networks convolve and how to change that; empty if there are none."""
+        images = [leaf for leaf in self.leaves if leaf.convolved and not leaf.view]
+        if not images:
+            return ""
+        named = [f"{part_name(leaf.path)}:{axis_letters(leaf.raw_axes or ())}" for leaf in images]
+        shown = " and ".join(f"{name} {leaf.raw_shape}" for name, leaf in zip(named, images, strict=True))
+        return (
+            f"Convolving {shown} as {'an image' if len(images) == 1 else 'images'}, with h for height, w for width and "
+            f"c for channels. For a new run, {flag('images')} names other parts or axes, or none."
+        )
+
     def batch(self, observation: Any, mask: Any = None) -> tuple[Frames, bool]:
         """Frames with a batch axis from one observation or a batch, and whether it was one."""
+        values = [leaf.pick(observation) for leaf in self.leaves]
+        batch = self._batch_shape(values)
         frames: Frames = {}
-        for leaf in self.leaves:
-            value = leaf.pick(observation)
-            if not frames:
-                single = value.ndim == len(leaf.raw_shape)
-                batch = () if single else value.shape[:1]
-            if value.shape != batch + leaf.raw_shape:
-                raise UsageError(
-                    f"{leaf.name} has the shape {value.shape}; expected {leaf.raw_shape} or a batch of that"
-                )
-            leaf.check(value)
-            value = value[None] if single else value
+        for leaf, given in zip(self.leaves, values, strict=True):
+            leaf.check(value := given.reshape(*batch or (1,), *leaf.raw_shape))
             frames[leaf.name] = np.stack([leaf.retouch(picture) for picture in value]) if leaf.retouch else value
         if self.masked_actions:
             allowed = np.ones((*batch, self.masked_actions)) if mask is None else mask
             frames[MASK] = self.masks(allowed, batch).reshape(-1, self.masked_actions)
         elif mask is not None:
             raise UsageError("this agent takes no action mask: it was not made with action_mask=True")
-        return frames, single
+        return frames, not batch
+
+    def _batch_shape(self, values: list[np.ndarray]) -> tuple[int, ...]:
+        """Return () for one observation, or (count,). Axes of length 1 may differ, but an exact fit comes first."""
+        pairs = list(zip(self.leaves, values, strict=True))
+        for fits, batch in itertools.product((operator.eq, same_shape), ((), values[0].shape[:1])):
+            if all(v.shape[: len(batch)] == batch and fits(v.shape[len(batch) :], leaf.raw_shape) for leaf, v in pairs):
+                return batch
+        found = (f"{leaf.name} has the shape {value.shape}; expected {leaf.raw_shape}" for leaf, value in pairs)
+        raise UsageError(f"{', and '.join(found)} or a batch of that")
 
     def masks(self, mask: Any, batch: tuple[int, ...]) -> np.ndarray:
         allowed = np.asarray(mask, bool)
@@ -198,14 +258,20 @@ def batch_size(frames: Frames) -> int:
     return len(next(iter(frames.values())))
 
 
-def _leaf(path: tuple[Any, ...], space: spaces.Space, retouch: Retouch | None) -> Leaf:
+def _leaf(path: tuple[Any, ...], space: spaces.Space, retouch: Retouch | None, chosen: dict[Any, Axes] | None) -> Leaf:
+    """`chosen` has the axes of the images by path, or is None to convolve whatever looks like a large one."""
     name, shape = "obs" + "".join(f"[{key!r}]" for key in path), space.shape or ()
-    leaf = Leaf(name, path, space, shape, shape, _stored_type(space), None)
-    if retouch and (axes := picture_axes(space)) and retouch.applies(space, axes):
-        return dataclasses.replace(
+    axes = (chosen or {}).get(path) or picture_axes(space)
+    leaf = Leaf(name, path, space, shape, shape, _stored_type(space), None, axes)
+    if not axes:
+        return leaf
+    sides = shape[axes[0]], shape[axes[1]]
+    if retouch and retouch.applies(space, axes):
+        leaf = dataclasses.replace(
             leaf, shape=retouch.shape(space, axes), retouch=functools.partial(retouch, axes=axes)
         )
-    return leaf
+        sides = leaf.shape[0], leaf.shape[1]
+    return dataclasses.replace(leaf, convolved=min(sides) >= SMALLEST_IMAGE if chosen is None else path in chosen)
 
 
 def _stored_type(space: spaces.Space) -> np.dtype:

@@ -22,11 +22,15 @@ def picture_axes(space: Any) -> Axes | None:
         return None
     if space.low.min() < -1 or space.high.max() > 255:
         return None
-    shape = space.shape
+    axes = usual_axes(space.shape)
+    return axes if channel_last_shape(space.shape, axes)[2] <= MOST_CHANNELS else None
+
+
+def usual_axes(shape: tuple[int, ...]) -> Axes:
+    """The axes of height, width and any channels, which are taken to be at the shorter end of the shape."""
     channels_last = len(shape) > 2 and shape[-1] <= shape[-3]
     height = len(shape) - 2 - channels_last
-    axes = (height, height + 1, *(axis for axis in range(len(shape)) if axis not in (height, height + 1)))
-    return axes if channel_last_shape(shape, axes)[2] <= MOST_CHANNELS else None
+    return (height, height + 1, *(axis for axis in range(len(shape)) if axis not in (height, height + 1)))
 
 
 def channel_last_shape(shape: tuple[int, ...], axes: Axes) -> tuple[int, int, int]:

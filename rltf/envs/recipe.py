@@ -1,19 +1,21 @@
 """How one environment is made and wrapped, in this process or in a worker."""
 
-import sys
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
-from gymnasium.wrappers import TimeLimit
+from gymnasium.envs.registration import load_env_creator
 
 from rltf.envs.atari import Emulator, is_atari, is_emulated, make_atari
-from rltf.envs.global_streams import NumpyStream
+from rltf.envs.foreign_vectors import adapt_vector
+from rltf.envs.global_streams import GlobalStreams
 from rltf.envs.layers import layers_of
-from rltf.envs.legacy import as_gymnasium
-from rltf.envs.names import make_registered
+from rltf.envs.legacy import ApiAdapter, as_gymnasium
+from rltf.envs.names import explain_missing, make_registered
 from rltf.envs.settings import EnvSettings
+from rltf.envs.time_limits import limit_time, steps_in
 from rltf.errors import UsageError
 from rltf.streams import Streams, seeded_random
 
@@ -34,19 +36,13 @@ class Recipe:
 
     def build(self, index: int) -> Any:
         """What the maker gives, which may be a vector environment or one for old gym."""
-        maker, seed = self.maker, self.streams.seed("construction", index)
-        if is_instance(maker):
-            return maker
+        if is_instance(self.maker):
+            return adapt_vector(self.maker)
         keywords = self.keywords | ({"render_mode": self.render_mode} if self.render_mode and not index else {})
-        with NumpyStream(seed), seeded_random(seed):
-            if self._preprocesses:
-                return _call(make_atari, maker, name=maker, keywords=keywords)
-            if isinstance(maker, str):
-                limit = {"max_episode_steps": self.settings.max_episode_steps or None}
-                return _call(make_registered, maker, limit | keywords, name=maker)
-            if not callable(maker):
-                raise UsageError(f"{maker!r} is not an id, an environment or a function that makes one")
-            return _call(maker, name=getattr(maker, "__name__", "the environment"), keywords=keywords)
+        streams = GlobalStreams()
+        streams.seed(seed := self.streams.seed("construction", index))
+        with seeded_random(seed):
+            return adapt_vector(streams.call(self._make, keywords=keywords))
 
     def wrap(self, made: Any) -> gymnasium.Env:
         """A single environment from `build`, with its time limit and its wrappers."""
@@ -54,27 +50,55 @@ class Recipe:
         if is_emulated(env) and not any(isinstance(layer, Emulator) for layer in layers_of(env)):
             env = Emulator(env)
         if self.settings.max_episode_steps:
-            env = self._limit_time(env)
+            already_set = isinstance(self.maker, str) and not self._preprocesses  # by gymnasium.make
+            env = limit_time(env, self.settings.max_episode_steps, keep_outermost=already_set)
+        own_layers = layers_of(env)
         for wrapper in self.wrappers:
             env = _call(wrapper, env, name="a wrapper")
             if not isinstance(env, gymnasium.Env):
                 raise UsageError(f"a wrapper returned {env!r}, which is not a Gymnasium environment")
+        for layer in layers_of(env):
+            # A wrapper that the maker has put on may itself expect the old form, unless its `step` is Gymnasium's.
+            is_users = any(layer is own for own in own_layers) and not steps_in(layer).startswith("gymnasium.")
+            if isinstance(layer, gymnasium.Wrapper) and not is_users:
+                ApiAdapter.insert(layer)
         return env
 
-    def _limit_time(self, env: gymnasium.Env) -> gymnasium.Env:
-        """The outermost TimeLimit counts the steps. Any inside it would keep it from lengthening an episode."""
-        limits = [layer for layer in layers_of(env) if isinstance(layer, TimeLimit)]
-        if not limits:
-            return TimeLimit(env, self.settings.max_episode_steps)
-        if self._preprocesses or not isinstance(self.maker, str):  # Otherwise gymnasium.make has set it.
-            limits[0]._max_episode_steps = self.settings.max_episode_steps
-        for inner in limits[1:]:
-            inner._max_episode_steps = sys.maxsize
-        return env
+    def _make(self, keywords: dict[str, Any]) -> Any:
+        maker = self.maker
+        if self._preprocesses:
+            return _call(make_atari, maker, name=maker, keywords=keywords)
+        if isinstance(maker, str):
+            limit = {"max_episode_steps": self.settings.max_episode_steps or None}
+            return _call(_make_id, maker, limit | keywords, name=maker)
+        if not callable(maker):
+            raise UsageError(f"{maker!r} is not an id, an environment or a function that makes one")
+        return _call(maker, name=getattr(maker, "__name__", "the environment"), keywords=keywords)
 
     @property
     def _preprocesses(self) -> bool:
         return isinstance(self.maker, str) and self.settings.atari_preprocessing and is_atari(self.maker)
+
+
+def _make_id(env_id: str, keywords: dict[str, Any]) -> Any:
+    """`gymnasium.make` refuses an environment written for old gym, so a user's entry point is made to adapt it."""
+    spec = gymnasium.spec(env_id)
+    creator: Any = spec.entry_point
+    if creator is None or getattr(creator, "__module__", str(creator)).startswith(("gymnasium.", "ale_py.")):
+        return make_registered(env_id, keywords)
+    try:
+        creator = load_env_creator(creator) if isinstance(creator, str) else creator
+        if isinstance(creator, type) and issubclass(creator, gymnasium.Env):
+            return make_registered(env_id, keywords)
+        adapting: Any = functools.partial(_create, creator)
+        return gymnasium.make(replace(spec, entry_point=adapting), **{"disable_env_checker": True, **keywords})
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        raise explain_missing(error, env_id) from None
+
+
+def _create(creator: Callable[..., Any], /, **keywords: Any) -> gymnasium.Env:
+    env = creator(**keywords)
+    return env if isinstance(env, gymnasium.Env) else as_gymnasium(env)
 
 
 def _call(function: Callable[..., Any], *arguments: Any, name: str, keywords: dict[str, Any] | None = None) -> Any:

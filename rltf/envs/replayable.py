@@ -4,7 +4,9 @@ The journal holds the environment's random generators and `state_dict`s from jus
 each action, and a checksum of each observation and reward. Replaying it stops at the first difference.
 """
 
+import math
 import struct
+import sys
 import zlib
 from array import array
 from typing import Any
@@ -16,75 +18,84 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from rltf.envs.attributes import Attributes
 from rltf.envs.base import Detour, Effect
 from rltf.envs.box2d import renew_world
-from rltf.envs.episodes import as_reward
-from rltf.envs.global_streams import NumpyStream, PythonStream, may_draw
+from rltf.envs.episodes import as_reward, require_order
+from rltf.envs.global_streams import GlobalStreams, may_draw
 from rltf.envs.layers import copy_states, has_state, layers_of, load_states, stateful_parts
+from rltf.envs.legacy import ApiAdapter, LegacyEnv
 from rltf.envs.observations import Frames, ObservationSpec
+from rltf.envs.settings import EnvSettings
 from rltf.envs.spaces import leaf_spaces
+from rltf.envs.time_limits import sure_time_limit
 from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, set_state
 
+# An episode that outgrows either limit drops its journal.
 LONGEST_REPLAY = 100_000
+MOST_ACTION_BYTES = 2**22
+_FLAGS = (bool, np.bool_)
 _OUTCOME = struct.Struct("d??")
 
 
 class ReplayableEnv:
     """Writes its observations into one row of `frames`. It has private streams behind `np.random` and `random`."""
 
-    def __init__(self, env: gymnasium.Env, observations: ObservationSpec, frames: Frames, row: int) -> None:
+    def __init__(
+        self, env: gymnasium.Env, settings: EnvSettings, observations: ObservationSpec, frames: Frames, row: int
+    ) -> None:
         self.seed: int | None = None  # for the next reset alone
-        self._env, self._observations, self._frames, self._row = env, observations, frames, row
+        self.env, self._observations, self._frames, self._row = env, observations, frames, row
+        ApiAdapter.insert(self)
         self._own_frames = [frame[row : row + 1].data for frame in frames.values()]
         self._layers = layers_of(env)
         self.attributes = Attributes(self._layers)
         self._stateful = [*stateful_parts(env), self.attributes]
         self._spaces = [leaf for space in (env.observation_space, env.action_space) for _, leaf in leaf_spaces(space)]
         self._scalar_action = isinstance(env.action_space, gymnasium.spaces.Discrete)
-        self._numpy, self._python, self._may_draw = NumpyStream(), PythonStream(), may_draw(self._layers)
+        self._streams, self._may_draw = GlobalStreams(waits=not settings.on_hardware), may_draw(self._layers)
+        self.time_limit = settings.max_episode_steps or sure_time_limit(self._layers)
+        self._last_step = settings.max_episode_steps or sys.maxsize  # even if a wrapper drops the truncation
+        action_bytes = np.dtype(env.action_space.dtype).itemsize * math.prod(env.action_space.shape or ())
+        self._longest = min(LONGEST_REPLAY, MOST_ACTION_BYTES // max(action_bytes, 1))
         self._start: State | None = None
         self._checksums: array[int]
         self._changes: dict[int, list[Any]]  # by the step after which callbacks made them
         self._noted: tuple[int, list[Any]] | None
         self._clear_journal()
 
-    @property
-    def time_limit(self) -> int | None:
-        return min((layer._max_episode_steps for layer in self._layers if isinstance(layer, TimeLimit)), default=None)
-
     def reset(self) -> None:
         seed, self.seed = self.seed, None
-        self._start = {"seed": seed, **self._capture()}
+        start, self._start = {"seed": seed, **self._capture()}, None  # A call that fails must not be replayed.
         self._clear_journal()
         if seed is not None:
             self._seed_streams(seed)
         renew_world(self._layers[-1])
-        if self._may_draw:
-            with self._numpy:
-                observation, info = self._python.reset(self._env.reset, seed)
-        else:
-            observation, info = self._env.reset(seed=seed)
+        reset = self.env.reset
+        observation, info = self._streams.call(reset, seed=seed) if self._may_draw else reset(seed=seed)
         self._observations.write(observation, info or {}, self._frames, self._row)
+        self._start = start
         self._checksums.append(self._checksum(b""))
 
     def step(self, action: np.ndarray) -> Effect:
-        journalled = self._length < LONGEST_REPLAY
-        if journalled:
-            self._actions += action.tobytes()
+        sent = action.tobytes()  # The environment may change the array.
         given = action[()] if self._scalar_action else action
-        if self._may_draw:
-            with self._numpy:
-                observation, reward, terminated, truncated, info = self._python.step(self._env.step, given)
-        else:
-            observation, reward, terminated, truncated, info = self._env.step(given)
-        reward, terminated, truncated, info = as_reward(reward), bool(terminated), bool(truncated), info or {}
+        result = self._streams.step(self.env.step, given) if self._may_draw else self.env.step(given)
+        observation, reward, terminated, truncated, info = result
+        if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:
+            require_order(reward, terminated, truncated)
+        length = self._length + 1
+        reward, terminated, info = as_reward(reward), bool(terminated), info or {}
+        truncated = bool(truncated) or length >= self._last_step
         self._observations.write(observation, info, self._frames, self._row, terminated)
-        self._length += 1
-        if journalled:
+        self._length = length
+        if length <= self._longest:
+            self._actions += sent
             self._checksums.append(self._checksum(_OUTCOME.pack(reward, terminated, truncated)))
+        elif self._checksums:
+            self._clear_journal(length)
         return Effect(reward, terminated, truncated, info)
 
     def note_changes(self) -> None:
         """Journal the `state_dict`s if they differ from those of an earlier call at the same step."""
-        if self._length > LONGEST_REPLAY:
+        if self._length > self._longest:
             return
         states = copy_states(self._stateful)
         if self._noted is not None and self._noted[0] == self._length and not same_state(self._noted[1], states):
@@ -96,7 +107,7 @@ class ReplayableEnv:
             "seed": self.seed,
             "start": self._start,
             "length": self._length,
-            "actions": np.frombuffer(bytes(self._actions), self._env.action_space.dtype),
+            "actions": np.frombuffer(bytes(self._actions), self.env.action_space.dtype),
             "checksums": np.array(self._checksums, np.uint32),
             "changes": dict(self._changes),
             "unsaved": self.attributes.unsaved,
@@ -120,27 +131,27 @@ class ReplayableEnv:
         return detour
 
     def _seed_streams(self, seed: int) -> None:
-        self._numpy = NumpyStream(seed)
-        self._python.seed(seed)
-        with self._numpy as bits:
-            for space in self._spaces:
-                space.seed(int(np.random.Generator(bits).integers(2**31)))
+        for space, own in zip(self._spaces, self._streams.seed(seed, len(self._spaces)), strict=True):
+            space.seed(own)
         # For one whose reset does not pass the seed on. The -1 marks a generator that it has assigned itself.
-        if isinstance(core := self._layers[-1], gymnasium.Env) and core._np_random_seed != -1:
-            gymnasium.Env.reset(core, seed=seed)
+        for layer in self._layers:
+            is_task = isinstance(layer, gymnasium.Env) and not isinstance(layer, gymnasium.Wrapper | LegacyEnv)
+            if is_task and layer._np_random_seed != -1:
+                gymnasium.Env.reset(layer, seed=seed)
 
     def _replay(self, snapshot: State) -> str | None:
-        if self._env.spec is not None and self._env.spec.nondeterministic:
+        if self.env.spec is not None and self.env.spec.nondeterministic:
             return "it is registered as nondeterministic"
-        if snapshot["length"] > LONGEST_REPLAY:
-            return f"its episode is longer than {LONGEST_REPLAY:,} steps"
+        if len(snapshot["checksums"]) <= snapshot["length"]:
+            return f"its episode is longer than {self._longest:,} steps"
+        self._longest = max(self._longest, snapshot["length"])
         if snapshot["start"]["seed"] is None:
             self.seed = 0
             self.reset()  # Generators are often made by the first reset.
         self._apply(snapshot["start"])
         self.seed = snapshot["start"]["seed"]
         self.reset()
-        actions = snapshot["actions"].reshape(-1, *self._env.action_space.shape or ()).copy()
+        actions = snapshot["actions"].reshape(-1, *self.env.action_space.shape or ()).copy()
         for step, expected in enumerate(snapshot["checksums"]):
             if self._checksums[-1] != expected:
                 return f"replaying its episode gave another observation or reward at step {step}"
@@ -166,8 +177,8 @@ class ReplayableEnv:
             if isinstance(layer, TimeLimit):
                 layer._elapsed_steps = self._length
 
-    def _clear_journal(self) -> None:
-        self._length, self._actions, self._checksums = 0, bytearray(), array("I")
+    def _clear_journal(self, length: int = 0) -> None:
+        self._length, self._actions, self._checksums = length, bytearray(), array("I")
         self._changes, self._noted = {}, None
 
     def _checksum(self, outcome: bytes) -> int:
@@ -177,7 +188,7 @@ class ReplayableEnv:
         return checksum
 
     def _generators(self) -> dict[str, Any]:
-        found: dict[str, Any] = {"global": self._numpy}
+        found: dict[str, Any] = {"global": self._streams.numpy} if self._may_draw else {}
         for depth, holder in enumerate([*self._layers, *self._spaces]):
             found |= {f"{depth}.{name}": part for name, part in vars(holder).items() if type(part) in GENERATORS}
         return found
@@ -186,12 +197,13 @@ class ReplayableEnv:
         return {
             "generators": {name: get_state(rng) for name, rng in self._generators().items()},
             "states": copy_states(self._stateful),
-            **(self._python.state_dict() if self._may_draw else {}),  # 625 numbers, for each of many environments
+            **(self._streams.python.state_dict() if self._may_draw else {}),
         }
 
     def _apply(self, captured: State) -> None:
         load_states(self._stateful, captured["states"])
-        self._python.load_state_dict({name: captured[name] for name in self._python.saved if name in captured})
+        if "random" in captured:
+            self._streams.python.load_state_dict(captured)
         for name, rng in self._generators().items():
             if name in captured["generators"]:
                 set_state(rng, captured["generators"][name])

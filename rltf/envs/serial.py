@@ -33,7 +33,9 @@ class SerialEnvs(Envs):
         super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, settings, owned)
         self.frames = frames or self.frames
         self.envs = list(envs)
-        self._members = [ReplayableEnv(env, self.observations, self.frames, row) for row, env in enumerate(envs)]
+        self._members = [
+            ReplayableEnv(env, settings, self.observations, self.frames, row) for row, env in enumerate(envs)
+        ]
         self.time_limit = self._members[0].time_limit
         self.restart(streams)
 

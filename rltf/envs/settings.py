@@ -30,6 +30,12 @@ class EnvSettings(Settings):
     )
     info_keys: Names = setting((), "entries of an episode's last info to log, besides is_success")
     imports: Names = setting((), "modules to import first, and to allow when a run directory names them")
+    images: Names = setting(
+        ("auto",),
+        "the parts of the observation to convolve: auto, none, or their names, each with its axes if wanted: obs:chw",
+        min_length=1,
+        fixed="network",
+    )
     image_size: Widths = setting((), "resize pictures to this height and width", max_length=2, fixed="network")
     grayscale: bool = setting(False, "turn RGB pictures grey", fixed="network")
     atari_preprocessing: bool = setting(
@@ -52,6 +58,11 @@ class EnvSettings(Settings):
         return False
 
     @property
+    def on_hardware(self) -> bool:
+        """Whether the environment runs in real time."""
+        return False
+
+    @property
     def test_count(self) -> int:
         """How many of the last environments are logged and never trained on."""
         return 0
@@ -65,7 +76,7 @@ class EnvSettings(Settings):
         counts = choice_counts(action_space) if self.mask_wanted else ()
         if self.mask_wanted and not counts:
             raise UsageError(f"{label('action_mask')} needs discrete actions, but the environment's are {action_space}")
-        return ObservationSpec(observation_space, retouch, counts, self.view_key)
+        return ObservationSpec(observation_space, retouch, counts, self.view_key, self.images)
 
 
 class MaskSettings(EnvSettings):

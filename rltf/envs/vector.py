@@ -7,21 +7,25 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from rltf.envs.attributes import Attributes
 from rltf.envs.base import Detour, Effect, Envs
-from rltf.envs.episodes import as_reward
-from rltf.envs.global_streams import NumpyStream
-from rltf.envs.layers import copy_states, load_states, stateful_parts
+from rltf.envs.episodes import as_reward, require_order
+from rltf.envs.global_streams import GlobalStreams
+from rltf.envs.layers import copy_states, layers_of, load_states, stateful_parts
 from rltf.envs.settings import EnvSettings
 from rltf.errors import UsageError
 from rltf.streams import Streams
 
+# Where Gymnasium 1, Gymnasium 0.29 and Stable-Baselines3 keep the last observation of an episode in same-step mode.
+_FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
+_MODES = "AutoresetMode.NEXT_STEP, SAME_STEP or DISABLED"
+
 
 class VectorEnvs(Envs):
     def __init__(self, env: VectorEnv, streams: Streams, settings: EnvSettings, owned: bool) -> None:
+        self._mode = _declared_mode(env)
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space, settings, owned)
         self.env, self.envs = env, [env]
-        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode", "NextStep")
-        self._mode = AutoresetMode(mode)
         if isinstance(env.unwrapped, AsyncVectorEnv) and self._mode is AutoresetMode.NEXT_STEP:
             if not env.unwrapped.shared_memory:
                 self.close()
@@ -31,17 +35,25 @@ class VectorEnvs(Envs):
                 )
             if type(env) is AsyncVectorEnv:
                 self._mode = AutoresetMode.DISABLED  # A masked reset pre-empts its own, and no step is spent on it.
-        self._numpy = NumpyStream()  # one for all its environments that run in this process
+        self._streams = GlobalStreams(waits=not settings.on_hardware)  # for all its environments in this process
+        self._attributes = Attributes(layers_of(env))
         self._seeds: list[int] | None = None
         self._first: list[tuple[Any, dict[str, Any]]] = []  # In same-step mode, what follows an episode's end.
         self._resetting: set[int] = set()  # In next-step mode, the environments whose next step is their reset.
         self.restart(streams)
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        return self.env.unwrapped.call(name, *args, **kwargs)  # type: ignore[attr-defined]
+        if hasattr(self.env.unwrapped, "call"):
+            return self.env.unwrapped.call(name, *args, **kwargs)
+        found = self._attributes.get(name)  # It simulates all its environments at once, and they share this.
+        return (found(*args, **kwargs) if callable(found) else found,) * self.count
 
     def set_attr(self, name: str, value: Any) -> None:
-        self.env.unwrapped.set_attr(name, [value] * self.count)  # type: ignore[attr-defined]
+        if hasattr(self.env.unwrapped, "set_attr"):
+            self.env.unwrapped.set_attr(name, [value] * self.count)
+        else:
+            self._attributes.set(name, value)
+        self._assigned.add(name)
 
     def close(self) -> None:
         if self.owned:
@@ -51,7 +63,7 @@ class VectorEnvs(Envs):
     def _seed(self, seeds: dict[int, int]) -> None:
         if seeds:  # All of them: no vector environment is replayed in part.
             self._seeds = list(seeds.values())
-            self._numpy = NumpyStream(self._seeds[0])
+            self._streams.seed(self._seeds[0])
 
     def _reset(self, indices: list[int]) -> None:
         if self._seeds is not None:
@@ -70,37 +82,69 @@ class VectorEnvs(Envs):
             self.observations.write(*first[index], self.frames, index)
 
     def _step(self, actions: np.ndarray, group: range) -> list[Effect | None]:
-        with self._numpy:
-            batch, rewards, terminated, truncated, infos = self.env.step(actions)
+        batch, rewards, terminated, truncated, infos = self._streams.step(self.env.step, actions)
+        if np.asarray(terminated).dtype != bool:
+            for results in zip(rewards, terminated, truncated, strict=True):
+                require_order(*results)
         self._first = self._rows(batch, infos)
         effects: list[Effect | None] = []
         for index, (observation, info) in enumerate(self._first):
-            if self._mode is AutoresetMode.SAME_STEP and (terminated[index] or truncated[index]):
-                observation, info = info["final_obs"], info.get("final_info", info)
+            if terminated[index] or truncated[index]:
+                observation, info = self._ending(observation, info, terminated[index])
             self.observations.write(observation, info, self.frames, index, terminated[index])
             effect = Effect(as_reward(rewards[index]), bool(terminated[index]), bool(truncated[index]), info)
             effects.append(None if index in self._resetting else effect)
         self._resetting = set()
         return effects
 
+    def _ending(self, observation: Any, info: dict[str, Any], terminal: bool) -> tuple[Any, dict[str, Any]]:
+        """An episode's last observation and info, which must be where the declared mode has them."""
+        key = next((key for key in _FINAL_KEYS if key in info), None)
+        if self._mode is AutoresetMode.NEXT_STEP and key == "final_obs":
+            raise UsageError(
+                f"the vector environment declares AutoresetMode.NEXT_STEP, but its info has {key!r}, as in SAME_STEP; "
+                "correct its metadata['autoreset_mode']"
+            )
+        if self._mode is not AutoresetMode.SAME_STEP:
+            return observation, info
+        if key is None and not terminal:
+            raise UsageError(
+                "the vector environment resets in the step that truncates an episode, so its info must hold the last "
+                "observation, as 'final_obs' or 'terminal_observation'"
+            )
+        return info[key] if key else None, info.get("final_info", info)
+
     def _reset_rows(self, **options: Any) -> list[tuple[Any, dict[str, Any]]]:
-        with self._numpy:
-            return self._rows(*self.env.reset(**options))
+        return self._rows(*self._streams.call(self.env.reset, **options))
 
     def _rows(self, batch: Any, infos: Any) -> list[tuple[Any, dict[str, Any]]]:
         """Each environment's observation and info. Gymnasium's DictInfoToList has already taken the infos apart."""
-        own = infos if isinstance(infos, list) else [_row_of(infos, index) for index in self.all]
+        own = infos if isinstance(infos, list | tuple) else [_row_of(infos, index) for index in self.all]
         return list(zip(iterate(self.env.observation_space, batch), own, strict=True))
 
     def _snapshot(self) -> Any:
-        return {"started": self.steps > 0, "states": copy_states(stateful_parts(self.env))}
+        snapshot = {"started": self.steps > 0, "states": copy_states(stateful_parts(self.env))}
+        return snapshot | ({"attributes": assigned} if (assigned := self._attributes.state_dict()) else {})
 
     def _recover(self, snapshot: Any, replay: bool) -> dict[int, Detour]:
         if isinstance(snapshot, dict):
             load_states(stateful_parts(self.env), snapshot["states"])
+            self._attributes.load_state_dict(snapshot.get("attributes", {}))
             if not snapshot["started"]:
                 return {}
         return dict.fromkeys(range(self.count), Detour("this kind of vector environment cannot be replayed"))
+
+
+def _declared_mode(env: VectorEnv) -> AutoresetMode:
+    """A wrong guess would shift every episode by a step, and nothing would show it."""
+    mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        raise UsageError(
+            f"the vector environment {type(env.unwrapped).__name__} does not say when it resets: its "
+            f"metadata['autoreset_mode'] is {mode!r}, and must be Gymnasium's {_MODES}"
+        ) from None
 
 
 def _row_of(infos: dict[str, Any], index: int) -> dict[str, Any]:

@@ -55,7 +55,7 @@ def test_predict_keeps_frame_history_as_training_did():
 
 
 @pytest.mark.parametrize(
-    ("obs", "message"), [(np.zeros(3), "shape"), (np.zeros((1, 1, 2)), "shape"), ("x", "does not fit")]
+    ("obs", "message"), [(np.zeros(3), "shape"), (np.zeros((2, 2, 2)), "shape"), ("x", "does not fit")]
 )
 def test_a_wrong_observation_is_refused(obs, message):
     with pytest.raises(UsageError, match=message):
