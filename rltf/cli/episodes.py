@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from rltf.agents.core.evaluation import Evaluation
+from rltf.agents.core.evaluation import DEFAULT_STEP_LIMIT, Evaluation
 from rltf.cli.flags import Parser, add_run_flags, take_run
 from rltf.envs.settings import EnvSettings
 from rltf.monitoring.console import format_number
@@ -16,6 +16,11 @@ def add_episode_flags(parser: Parser, episodes: int, without: Sequence[str] = ()
     parser.add_argument("--episodes", metavar="N", default=episodes, help=f"how many to play (default: {episodes})")
     parser.add_argument("--seed", metavar="N", default=0, help="seed of the episodes' starts (default: 0)")
     parser.add_argument("--stochastic", action="store_true", default=False, help="act with noise, as in training")
+    parser.add_argument(
+        "--eval-step-limit",
+        metavar="N",
+        help=f"end an episode after N steps (default: the run's; else the time limit, or {DEFAULT_STEP_LIMIT:,})",
+    )
     parser.add_settings(
         EnvSettings,
         without=(
@@ -45,4 +50,5 @@ def take_episode_flags(flags: dict[str, Any]) -> tuple[SavedRun, dict[str, Any]]
 def describe(evaluation: Evaluation) -> str:
     mean, std = (format_number(score) for score in (evaluation.return_mean, evaluation.return_std))
     info = "".join(f", {name} {format_number(value)}" for name, value in evaluation.info.items())
-    return f"mean return {mean} (std {std}) over {len(evaluation.returns):,} episodes{info}"
+    cut = f" ({evaluation.cut_short:,} cut short at {evaluation.step_limit:,} steps)" if evaluation.cut_short else ""
+    return f"mean return {mean} (std {std}) over {len(evaluation.returns):,} episodes{cut}{info}"

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import sys
 from collections.abc import Sequence
 
@@ -20,8 +21,14 @@ def run(arguments: Sequence[str]) -> None:
     with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout), open_agent(saved, **flags) as agent:
         evaluation = agent.evaluate(**options)
     if as_json:
-        print(json.dumps(evaluation.scores | {"returns": evaluation.returns}))
+        scores = {name: _json_number(score) for name, score in evaluation.scores.items()}
+        print(json.dumps(scores | {"returns": list(map(_json_number, evaluation.returns))}))
     else:
         print(
             f"{agent.name} at step {agent.step:,} on {agent.config.eval_env or agent.env_name}: {describe(evaluation)}"
         )
+
+
+def _json_number(value: float) -> float | None:
+    """JSON has no NaN and no infinity, so they become null."""
+    return value if math.isfinite(value) else None

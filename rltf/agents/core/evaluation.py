@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rltf.agents.core.config import AgentConfig
 from rltf.agents.core.history import History, push, remember
 from rltf.envs.actions import ActionSpec
 from rltf.envs.base import Envs
@@ -18,6 +17,7 @@ from rltf.monitoring.statistics import info_means
 from rltf.streams import Streams
 
 RECENT_STEPS = 256
+DEFAULT_STEP_LIMIT = 30_000  # for an environment without a time limit; an Atari game lasts up to 27,000 steps
 
 OnStep = Callable[[Envs, Frames, np.ndarray], None]  # the environments, their stacks, and the actions chosen
 
@@ -41,6 +41,7 @@ class Evaluation:
     info: dict[str, float]  # means over the episodes, by column name
     cut_short: int = 0  # episodes that the step limit ended
     recent: list[tuple[Frames, np.ndarray]] = field(default_factory=list, repr=False, compare=False)  # stacks, actions
+    step_limit: int | None = field(default=None, compare=False)  # None if it was left to the environment's time limit
 
     @property
     def return_mean(self) -> float:
@@ -51,8 +52,13 @@ class Evaluation:
         return float(np.std(self.returns))
 
     @property
+    def length_mean(self) -> float:
+        return float(np.mean(self.lengths))
+
+    @property
     def scores(self) -> dict[str, float]:
-        return {"return_mean": self.return_mean, "return_std": self.return_std, **self.info}
+        returns = {"return_mean": self.return_mean, "return_std": self.return_std}
+        return returns | {"length_mean": self.length_mean, **self.info}
 
 
 def run_episodes(
@@ -61,10 +67,13 @@ def run_episodes(
     policy: Callable[[Frames], tuple[np.ndarray, np.ndarray | None]],
     episodes: int,
     streams: Streams,
-    config: AgentConfig,
-    stopping: Callable[[], bool],
-    on_step: OnStep | None,
-    on_episode: Callable[[list[Moment]], None] | None,
+    *,
+    step_limit: int | None,
+    obs_hist_len: int = 1,
+    state_size: int = 0,
+    stopping: Callable[[], bool] = bool,
+    on_step: OnStep | None = None,
+    on_episode: Callable[[list[Moment]], None] | None = None,
 ) -> Evaluation:
     """Each environment plays a fixed share of the episodes, so that short ones are not over-counted."""
     owed = [(episodes + envs.count - 1 - index) // envs.count for index in range(envs.count)]
@@ -72,7 +81,7 @@ def run_episodes(
     recent: deque[tuple[Frames, np.ndarray]] = deque(maxlen=max(RECENT_STEPS // envs.count, 1))
     history: History = None
     moments: list[list[Moment]] = [[] for _ in owed]
-    cut_short, step_limit = 0, config.eval_step_limit
+    cut_short = 0
     envs.restart(streams)
     envs.steps, envs.finished = 0, []
     while any(owed):
@@ -81,7 +90,7 @@ def run_episodes(
         try:
             frames = {name: frame.copy() for name, frame in envs.observe().items()}
             starts = [length == 0 for length in envs.lengths]
-            stacks = push(history, frames, starts, config.obs_hist_len, config.state_size)
+            stacks = push(history, frames, starts, obs_hist_len, state_size)
             chosen, state = policy(stacks)
             history = remember(stacks, state)
             recent.append((stacks, chosen))
@@ -94,7 +103,7 @@ def run_episodes(
             if effect:
                 own = {name: frame[index] for name, frame in frames.items()}
                 moments[index].append(Moment(own, actions.to_env(chosen)[index], effect.reward))
-        if envs.time_limit is None and max(envs.lengths) >= step_limit:
+        if step_limit and max(envs.lengths) >= step_limit:
             for index, effect in enumerate(effects):
                 if effect and envs.lengths[index] >= step_limit:
                     envs.finish(index, effect.info)
@@ -109,4 +118,5 @@ def run_episodes(
             moments[episode.env] = []
         envs.finished.clear()
     returns, lengths = [episode.return_ for episode in finished], [episode.length for episode in finished]
-    return Evaluation(returns, lengths, info_means(episode.info for episode in finished), cut_short, list(recent))
+    info = info_means(episode.info for episode in finished)
+    return Evaluation(returns, lengths, info, cut_short, list(recent), step_limit)

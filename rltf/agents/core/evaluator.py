@@ -6,12 +6,12 @@ from collections.abc import Callable
 from rltf.agents.core.algorithm import Algorithm
 from rltf.agents.core.collector import Collector
 from rltf.agents.core.environments import Environments
-from rltf.agents.core.evaluation import Evaluation, Moment, OnStep, run_episodes
+from rltf.agents.core.evaluation import DEFAULT_STEP_LIMIT, Evaluation, Moment, OnStep, run_episodes
 from rltf.agents.core.setup import Setup
 from rltf.agents.core.threads import one_blas_thread
 from rltf.envs.base import Envs
 from rltf.monitoring.console import Console
-from rltf.settings import check_count
+from rltf.settings import check_count, label
 from rltf.streams import Streams, seeded_random
 
 
@@ -30,17 +30,29 @@ class Evaluator:
         stopping: Callable[[], bool] = bool,
         on_step: OnStep | None = None,
         on_episode: Callable[[list[Moment]], None] | None = None,
+        default_limit: int = DEFAULT_STEP_LIMIT,
     ) -> Evaluation:
+        """`default_limit` ends episodes if neither `eval_step_limit` nor the environment sets a limit."""
+        config = self._config
         episodes = check_count("episodes", episodes, least=1)
-        streams = Streams(self._config.seed if seed is None else check_count("seed", seed, least=0)).child("evaluation")
+        streams = Streams(config.seed if seed is None else check_count("seed", seed, least=0)).child("evaluation")
         policy = functools.partial(self._algorithm.act, rng=None if deterministic else streams.generator("actions"))
         wrapper_states = self._collector.wrapper_states()
 
         def play(envs: Envs) -> Evaluation:
             with one_blas_thread(), envs.visiting(wrapper_states), seeded_random(streams.seed("random")):
-                actions = self._algorithm.action_type(envs.action_space)
                 return run_episodes(
-                    envs, actions, policy, episodes, streams, self._config, stopping, on_step, on_episode
+                    envs,
+                    self._algorithm.action_type(envs.action_space),
+                    policy,
+                    episodes,
+                    streams,
+                    step_limit=config.eval_step_limit or (None if envs.time_limit else default_limit),
+                    obs_hist_len=config.obs_hist_len,
+                    state_size=config.state_size,
+                    stopping=stopping,
+                    on_step=on_step,
+                    on_episode=on_episode,
                 )
 
         if self._setup.single_env:
@@ -48,7 +60,9 @@ class Evaluator:
         else:
             evaluation = play(self._environments.evaluation)
         if evaluation.cut_short:
+            why = "" if config.eval_step_limit else ", since the environment has no time limit"
             self._console.note(
-                f"Evaluation episodes were ended after eval_step_limit, {self._config.eval_step_limit:,} steps."
+                f"Evaluation episodes were ended after {evaluation.step_limit:,} steps{why}; "
+                f"{label('eval_step_limit')} sets that length."
             )
         return evaluation
