@@ -6,6 +6,7 @@ from typing import Any
 
 from rltf.agents import Agent
 from rltf.agents.core.setup import agent_name
+from rltf.agents.core.signals import exit_is_failure
 from rltf.cli import seeds
 from rltf.cli.episodes import describe
 from rltf.cli.flags import Parser, add_preset_flags, split_agent
@@ -82,7 +83,8 @@ def _train(agent: Agent) -> None:
         resume = f"mpiexec -n {agent.ranks.size} {resume}"
         say(f"{agent.ranks.size} ranks, each with {config.n_envs} of the environments, average their gradients.")
     try:
-        agent.train()
+        with exit_is_failure("between rounds"):
+            agent.train()
         if config.final_episodes and not agent.setup.single_env and agent.ranks.leads:
             say(f"Final score at step {agent.step:,}: {describe(agent.evaluate(config.final_episodes))}")
         else:

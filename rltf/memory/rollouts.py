@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rltf.envs.observations import STATE, Frames
-from rltf.memory.store import RUNNING, TERMINATED, TRUNCATED, StepStore
+from rltf.memory.store import RUNNING, TERMINATED, TRUNCATED, Rows, StepStore
 
 BEHAVIOUR = "behaviour"
 
@@ -37,11 +37,19 @@ class RolloutStore(StepStore):
     """
 
     kept_ends: tuple[int, ...] = (TERMINATED, TRUNCATED)
+    _first_noted = 0  # the row from which on the notes are real
 
     @property
     def first_whole(self) -> int:
         """A row's recurrent state is in the row before it."""
-        return max(super().first_whole, self.first + 1) if self.first else 0
+        return max(super().first_whole, self.first + 1 if self.first else 0, self._first_noted)
+
+    def import_rows(self, start: int, rows: Rows) -> None:
+        """Rows of a run that did not keep the policy's statistics are held, but never learned from."""
+        if BEHAVIOUR in self._notes and f"note/{BEHAVIOUR}" not in rows:
+            blank = np.zeros((len(rows["end"]), *self._notes[BEHAVIOUR].shape[1:]), np.float32)
+            rows, self._first_noted = rows | {f"note/{BEHAVIOUR}": blank}, start + len(blank) // self.n_envs
+        super().import_rows(start, rows)
 
     def rollout(self, starts: np.ndarray, length: int) -> Rollout:
         """`length` steps on from each of the cells `starts`."""

@@ -1,9 +1,10 @@
 """The env thread's work: step the environments and store what happens."""
 
+import contextlib
 import copy
 import itertools
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from rltf.agents.core.callbacks import Steps
 from rltf.agents.core.config import AgentConfig
 from rltf.agents.core.environments import Environments
 from rltf.agents.core.progress import Progress
+from rltf.agents.core.signals import exit_is_failure
+from rltf.distributed import world
 from rltf.envs.base import Effect, Envs, split_evenly
 from rltf.envs.observations import Frames
 from rltf.memory.store import StepStore
@@ -24,7 +27,11 @@ _NO_EFFECT = Effect(0.0, False, False, {})
 
 
 class Collector:
-    """`pending` is a saved state that the environments are brought to when they are next needed."""
+    """`pending` is a saved state that the environments are brought to when they are next needed.
+
+    An environment's error does not leave `collect` or `look`. It is kept in `failure`, and the round ends without
+    further steps, so that the train thread and the other ranks can finish their work.
+    """
 
     def __init__(
         self,
@@ -39,16 +46,26 @@ class Collector:
         self._environments, self._progress, self._console = environments, progress, console
         self._groups = split_evenly(config.n_envs, config.env_groups)
         self.pending: State | None = None
+        self.failure: Exception | None = None
+        self._last_good: State | None = None  # the newest state that the environments gave or took
+        self._whole_steps = 0  # the environments' steps as of the last whole row
         self.group = range(0)  # the environments that `explore` is choosing for
         self.row = 0  # of the step that `end_episode` is told about
         self._fingerprint: list[State] | None = None
         self._seen: list[tuple[int, Frames, np.ndarray, Frames, Effect]] = []
 
     def collect(self, rows: int, keep_steps: bool, halted: Callable[[], bool]) -> None:
-        """Take `rows` steps of each environment; on hardware, no more than finish the episode.
+        """Take `rows` steps of each environment; on hardware, no more than finish the episode."""
+        memory = self._algorithm.memory
+        stop = memory.head + rows
+        if not self.failure:
+            with self._keeping_failure():
+                self._step_groups(rows, keep_steps, halted)
+        if self.failure and world().size > 1:
+            self._pad(stop, self.failure)
 
-        Each group's step runs, if it is in workers, while the other groups are stored and served.
-        """
+    def _step_groups(self, rows: int, keep_steps: bool, halted: Callable[[], bool]) -> None:
+        """Each group's step runs, if it is in workers, while the other groups are stored and served."""
         envs, to_env, step_at = self._environments.training, self._environments.actions.to_env, self._progress.step_at
         memory, explore = self._algorithm.memory, self._algorithm.explore
         envs.keeps_infos = keep_steps
@@ -88,6 +105,8 @@ class Collector:
         rewards, terminated, truncated, _ = zip(*effects, strict=True)
         self.row = memory.head
         memory.store_effect(actions, rewards, terminated, truncated, frames, skipped, group)
+        if group.stop == envs.count:
+            self._whole_steps = envs.steps
         if not (True in terminated or True in truncated):
             return False
         for index, env in enumerate(group):
@@ -97,7 +116,57 @@ class Collector:
 
     def look(self) -> None:
         """Store the frames that the next step will act on, starting any episodes that are due."""
-        self._algorithm.memory.store_frame(self._environments.training.observe())
+        if not self.failure:
+            with self._keeping_failure():
+                self._algorithm.memory.store_frame(self._environments.training.observe())
+
+    @contextlib.contextmanager
+    def _keeping_failure(self) -> Iterator[None]:
+        """After an error, drop the row that it tore, and end the episodes at the row before."""
+        envs = self._environments.training
+        self._whole_steps = envs.steps
+        try:
+            with exit_is_failure("in training"):
+                yield
+        except Exception as error:
+            self.failure, envs.steps = error, self._whole_steps
+            envs.finished = [episode for episode in envs.finished if episode.step <= envs.steps]
+            self._close_episodes(list(envs.all))
+
+    def _pad(self, stop: int, failure: Exception) -> None:
+        """Fill the rows up to `stop` with steps that nothing learns from, since all ranks must make the same calls."""
+        memory = self._algorithm.memory
+        if not memory.head:
+            raise failure
+        frames, actions = (
+            memory.frames_of(memory.head - 1, memory.head),
+            memory.actions_of(memory.head - 1, memory.head),
+        )
+        no = [False] * memory.n_envs
+        while memory.head < stop:
+            memory.store_frame(frames)
+            memory.store_effect(actions, 0.0, no, no, skipped=range(memory.n_envs))
+        memory.store_frame(frames)
+
+    def give_up_episodes(self) -> None:
+        """After an error: keep what the environments carry from one episode to the next, and nothing else.
+
+        If they cannot give that, or it holds a NaN, it is taken from the last checkpoint.
+        """
+        envs, state = self._environments.training, None
+        self._close_episodes(list(envs.all))
+        blank = {"frames": self._environments.observations.zeros(envs.count)}
+        with contextlib.suppress(Exception, SystemExit):
+            state = (self.pending or self._current_state()) | blank
+        if state is None or _holds_nan(state):
+            state = (self._last_good or {"wrappers": {}}) | blank
+        self.pending, self.failure = state | {"steps": envs.steps, "failed": True}, None
+
+    def responds(self) -> bool:
+        """Whether the environments can still give their state."""
+        with contextlib.suppress(Exception, SystemExit):
+            return bool(self.state_dict())
+        return False
 
     def take_steps(self) -> Steps | None:
         """The transitions that `collect` has kept since the last call, if any."""
@@ -113,6 +182,7 @@ class Collector:
         flags = np.array(terminated), np.array(truncated)
         return Steps(np.array(indices), obs, np.stack(actions), np.array(rewards), next_obs, *flags, list(infos))
 
+    @exit_is_failure("while its episode was restored")
     def resume(self) -> None:
         """Bring the environments to where the run left them, or say why not."""
         envs = self._environments.training
@@ -129,6 +199,10 @@ class Collector:
             envs.steps = self.pending["steps"]
             envs.load_wrapper_states(self.pending["wrappers"])
             envs.restart(streams)
+        elif self.pending.get("failed"):
+            envs.resume(self.pending, streams, replay=False)
+            envs.restart(streams)
+            self._console.note_own("An error ended the last episodes, so new ones start and this resume is not exact.")
         else:
             detours = envs.resume(self.pending, streams, replay=not self._on_hardware)
             self._close_episodes([index for index, detour in detours.items() if detour.restarts])
@@ -140,7 +214,7 @@ class Collector:
                     if restarts
                     else f"{subject} was restored from its state_dict alone, which must be its whole state: {reason}."
                 )
-        self.pending = None
+        self._last_good, self.pending = self.pending, None
 
     def pause(self) -> None:
         """Remember how the environments are left, in case the user steps them before training goes on."""
@@ -149,7 +223,7 @@ class Collector:
     def start_new_episodes(self) -> None:
         """Close the running episodes as truncated, where the environments' state can no longer be trusted."""
         envs = self._environments.training
-        self._close_episodes(list(range(envs.count)))
+        self._close_episodes(list(envs.all))
         envs.restart(self._streams.child("restart", envs.steps))
 
     def borrow(self, use: Callable[[Envs], Any]) -> Any:
@@ -173,7 +247,11 @@ class Collector:
         return self.pending["wrappers"] if self.pending else self._environments.training.wrapper_states()
 
     def state_dict(self) -> State:
-        return self.pending or self._environments.training.state_dict() | {"wrappers": self.wrapper_states()}
+        self._last_good = self.pending or self._current_state()
+        return self._last_good
+
+    def _current_state(self) -> State:
+        return self._environments.training.state_dict() | {"wrappers": self.wrapper_states()}
 
     def _close_episodes(self, indices: list[int]) -> None:
         self._algorithm.memory.cut(indices, self._environments.training.frames)
@@ -191,3 +269,11 @@ class Collector:
                 self._seen.append(
                     (group[index], obs, actions[index], next_obs, effect._replace(info=dict(effect.info)))
                 )
+
+
+def _holds_nan(state: Any) -> bool:
+    if isinstance(state, dict):
+        return any(map(_holds_nan, state.values()))
+    if isinstance(state, list | tuple | deque):
+        return any(map(_holds_nan, state))
+    return isinstance(state, float | np.floating | np.ndarray) and bool(np.any(state != state))

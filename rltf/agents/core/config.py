@@ -62,7 +62,7 @@ class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
 
     @model_validator(mode="after")
     def _hardware_is_opened_once(self) -> Self:
-        if self.realtime and self.env_workers:
+        if self.realtime and (self.env_workers or world().size > 1):
             raise ValueError(f"{label('realtime')} takes one process: it goes with neither env_workers nor MPI")
         if self.realtime and self.n_envs > 1 and "n_envs" in self.model_fields_set:
             raise ValueError(f"{label('realtime')} takes one environment, but {label('n_envs')} is {self.n_envs}")

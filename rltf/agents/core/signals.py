@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
@@ -17,6 +18,8 @@ def exit_is_failure(where: str) -> Iterator[None]:
     try:
         yield
     except SystemExit as error:
+        if any(frame.f_code is DeferredSignals._handle.__code__ for frame, _ in traceback.walk_tb(error.__traceback__)):
+            raise  # The user's own handler has answered a second signal.
         status = "" if error.code is None else repr(error.code)
         raise RunError(f"{where}, the environment called sys.exit({status})") from error
 

@@ -5,10 +5,12 @@ updates owed for the block before, or follows this one. Shared things change onl
 function of its settings alone, whichever thread is faster.
 """
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Callable
-from typing import Any
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
 
 from rltf.agents.core.algorithm import Algorithm
 from rltf.agents.core.archive import Archive
@@ -17,15 +19,18 @@ from rltf.agents.core.config import AgentConfig
 from rltf.agents.core.environments import Environments
 from rltf.agents.core.evaluation import Evaluation
 from rltf.agents.core.progress import Progress
-from rltf.agents.core.signals import DeferredSignals
+from rltf.agents.core.signals import DeferredSignals, exit_is_failure
 from rltf.agents.core.threads import TrainThread, one_blas_thread
 from rltf.distributed import world
 from rltf.envs.episodes import Episode
-from rltf.errors import UsageError
+from rltf.errors import RunError, UsageError
 from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
 from rltf.monitoring.statistics import info_column
-from rltf.settings import flag
+from rltf.schedules import RunSchedule, as_schedule
+from rltf.settings import flag, label
+
+FIRST_STEPS = 100  # Wrong output within a new run's first steps is wrong input, and leaves nothing worth saving.
 
 
 class Training:
@@ -48,6 +53,7 @@ class Training:
         self.stop_requested = self.running = False
         self._torn = False  # an error ended a round halfway
         self._saved_here = False
+        self._saved_at = 0.0  # by the monotonic clock
 
     def run(self, steps: int | None, callbacks: Any) -> None:
         progress = self._progress
@@ -72,6 +78,7 @@ class Training:
         progress = self._progress
         self._archive.finish_loading()
         self._archive.require_agreement(steps=target)
+        self._stretch_schedules(target)
         self.mend()
         self._collector.resume()
         progress.target, self.stop_requested, self.running = target, False, True
@@ -82,12 +89,16 @@ class Training:
 
     def require_rates(self, target: int) -> None:
         """Refuse to train on at a learning rate or a clip range that its schedule has brought to zero."""
-        if self._algorithm.frozen or target <= max(self._config.schedule_steps, self._progress.step):
+        config = self._config
+        if self._algorithm.frozen or target <= max(self._planned_steps, self._progress.step):
             return
+        covered = config.stretch_schedules or target <= config.schedule_steps
         spent = {
             name: schedule.value(0)
             for name, (schedule, _) in self._algorithm.model.schedules.items()
-            if name.endswith(("lr", "clip_range")) and schedule.value(0) > 0 >= schedule.value(target - 1)
+            if name.endswith(("lr", "clip_range"))
+            and not (covered and isinstance(schedule, RunSchedule))
+            and schedule.value(0) > 0 >= schedule.value(target - 1)
         }
         if spent:
             flags = " ".join(f"{flag(name)} {first / 10:g}" for name, first in spent.items())
@@ -97,29 +108,52 @@ class Training:
                 f"or a larger {flag('schedule_steps')}"
             )
 
+    @property
+    def _planned_steps(self) -> int:
+        """The steps that the schedules have run over so far."""
+        return (self._progress.step and self._algorithm.loaded_schedule_steps) or self._config.schedule_steps
+
+    def _stretch_schedules(self, target: int) -> None:
+        """Lengthen the schedules to a run of `target` steps if the settings allow it, and say what became of them."""
+        config, step, before = self._config, self._progress.step, self._planned_steps
+        if config.stretch_schedules:
+            config.stretch_to(target)
+        after, self._algorithm.loaded_schedule_steps = config.schedule_steps, 0
+        if not (step and config.schedules and target > step):
+            return
+        moves = [
+            f"{name} goes from {old:.3g} to {new:.3g}"
+            for name, spec in config.schedules.items()
+            if (old := as_schedule(spec, before).value(step)) != (new := as_schedule(spec, after).value(step))
+        ]
+        if moves:
+            self._console.note(
+                f"The schedules now run over {after:,} steps instead of {before:,}, so {' and '.join(moves)}. "
+                f"{label('schedule_steps')} sets their length for good."
+            )
+        elif after != before:
+            self._console.note(f"The schedules are stretched to the run's new length: {', '.join(config.schedules)}.")
+        elif target > after:
+            self._console.note(
+                f"The schedules end at step {after:,} and then hold their last values: {', '.join(config.schedules)}. "
+                f"{label('stretch_schedules')} extends them with the run."
+            )
+
     def mend(self) -> None:
         """After a round that an error ended halfway, keep its whole steps and updates, and start new episodes."""
         if self._torn:
-            self._collector.start_new_episodes()
+            self._collector.give_up_episodes()
             self._hand_over()
 
     def _run_rounds(self, thread: TrainThread) -> None:
         progress = self._progress
         self._monitor.start_clock()
+        self._saved_at = time.monotonic()
         with self._console.bar(progress.step, progress.target) as bar:
             self._periodic_work()  # What a signal made the last call leave undone.
             while not self._stopping() and progress.step < progress.target:
-                self._algorithm.make_room(progress.target)
                 before = progress.step
-                try:
-                    self._round(thread)
-                except BaseException:
-                    if not self._signals.stopping_cleanly or thread.failed or not self._torn or self._ranks.size > 1:
-                        raise
-                    # A terminal's Ctrl-C also reaches an environment's own processes.
-                    self._console.note("The signal ended the environment too, so a resume starts new episodes.")
-                    thread.finish()
-                    self.mend()
+                if not self._round(thread):
                     break
                 bar.update(min(progress.step, progress.target) - before)
                 self._periodic_work()
@@ -133,26 +167,78 @@ class Training:
         self._signals.adopt(next(filter(None, received), None))
         return any(requested) or any(received)
 
-    def _round(self, thread: TrainThread) -> None:
+    def _round(self, thread: TrainThread) -> bool:
+        """Returns False if a signal has ended the environment, and with it the run."""
         algorithm, on_hardware, keep_steps = self._algorithm, self._config.on_hardware, self._callbacks.want("on_steps")
+        envs, collector, target = self._environments.training, self._collector, self._progress.target
+        last_step = target + self._config.longest_overrun(target)
 
         def halted() -> bool:
-            return thread.failed or (on_hardware and self._signals.received is not None)
+            return thread.failed or (on_hardware and (self._signals.received is not None or envs.steps >= last_step))
 
         def take(rows: int) -> None:
-            self._collector.collect(rows, keep_steps, halted)
+            collector.collect(rows, keep_steps, halted)
 
+        algorithm.make_room(target)
         self._torn, self._saved_here = True, False
-        self._collector.take_steps()  # those of a round that failed
-        with self._environments.training.own_random():
-            learn = algorithm.learn if algorithm.can_learn() else None
-            thread.run_round(learn, lambda: algorithm.collect(take, thread), algorithm.follows)
+        collector.take_steps()  # those of a round that failed
+        try:
+            with envs.own_random():
+                learn = algorithm.learn if algorithm.can_learn() else None
+                thread.run_round(learn, lambda: algorithm.collect(take, thread), algorithm.follows)
+        except KeyboardInterrupt as interrupt:
+            if not self._signals.stopping_cleanly or thread.failed or self._ranks.size > 1:
+                raise
+            thread.finish()
+            collector.failure = RunError("the environment was interrupted").with_traceback(interrupt.__traceback__)
+        if any(self._ranks.gather(collector.failure is not None)):
+            return self._end_failed_round(collector.failure)
         episodes = self._hand_over()
         self._monitor.tick(thread.waited, thread.worked)
-        if steps := self._collector.take_steps():
+        if steps := collector.take_steps():
             self._call("on_steps", steps)
         for episode in episodes:
             self._call("on_episode", episode)
+        self._save_by_the_clock()
+        return True
+
+    def _end_failed_round(self, failure: Exception | None) -> bool:
+        """Hand over and save the good steps of a round in which an environment failed, on this rank or another."""
+        envs, alone = self._environments.training, self._ranks.size == 1
+        if alone and isinstance(failure, UsageError) and not self._progress.step and envs.steps < FIRST_STEPS:
+            raise failure
+        with self._saving_for(failure):
+            if failure:
+                self._collector.give_up_episodes()
+            self._hand_over()
+        if not self._signals.stopping_cleanly or not alone:
+            self._save_and_raise(failure)
+        # A terminal's Ctrl-C also reaches an environment's own processes.
+        self._console.note("The signal ended the environment too, so a resume starts new episodes.")
+        return False
+
+    def _save_and_raise(self, error: BaseException | None) -> NoReturn:
+        """All ranks save, and those that have an error raise it. No callback runs: it may need the environment."""
+        with self._saving_for(error):
+            if not self._collector.responds():
+                self._collector.give_up_episodes()
+            if self._progress.step != self._archive.saved_step:
+                self._archive.checkpoint()
+        if error:
+            raise error
+        self._ranks.gather(None)  # The rank that failed ends the others, once it has reported its error.
+        raise RunError("another rank has failed")
+
+    @contextlib.contextmanager
+    def _saving_for(self, error: BaseException | None) -> Iterator[None]:
+        """If saving after an error fails too, the first error is still the one to report."""
+        try:
+            yield
+        except Exception as second:
+            if error is None:
+                raise
+            error.add_note(f"The steps since the newest checkpoint could not be saved: {second}")
+            raise error from error.__cause__
 
     def _hand_over(self) -> list[Episode]:
         envs, progress = self._environments.training, self._progress
@@ -167,6 +253,13 @@ class Training:
             with self._archive.writing():
                 self._monitor.add_episodes(episodes)
         return episodes
+
+    def _save_by_the_clock(self) -> None:
+        """The first rank's clock decides. Neither callbacks nor `save_freq` learn of such a checkpoint."""
+        if self._ranks.leaders(0 < 60 * self._config.save_minutes <= time.monotonic() - self._saved_at):
+            with self._watching_environments():
+                self._archive.checkpoint()
+            self._saved_at = time.monotonic()
 
     def _periodic_work(self) -> None:
         config, progress = self._config, self._progress
@@ -185,14 +278,20 @@ class Training:
 
     def _evaluate(self) -> bool:
         """False if a signal gave it up, or ended its environment's processes. A resume then makes it again."""
-        evaluation = None
+        evaluation, failure = None, None
         try:
             if self._ranks.leads:
-                evaluation = self._play(self._config.eval_episodes, stopping=lambda: bool(self._signals.received))
-        except BaseException:
+                with exit_is_failure("in an evaluation"):
+                    evaluation = self._play(self._config.eval_episodes, stopping=lambda: bool(self._signals.received))
+        except Exception as error:
+            failure = None if self._signals.stopping_cleanly else error
+        except KeyboardInterrupt:
             if not self._signals.stopping_cleanly:
                 raise
-        if not (evaluation := self._ranks.leaders(evaluation)):
+        evaluation, failed = self._ranks.leaders((evaluation, failure is not None))
+        if failed:
+            self._save_and_raise(failure)
+        if not evaluation:
             return False
         self._progress.last_eval, self._saved_here = self._progress.step, False
         with self._archive.writing():
@@ -217,12 +316,29 @@ class Training:
     def _checkpoint(self) -> None:
         self._monitor.tick()
         self._saved_here = True
-        if path := self._archive.checkpoint():
+        with self._watching_environments():
+            path = self._archive.checkpoint()
+        self._saved_at = time.monotonic()
+        if path:
             self._call("on_checkpoint", path)
 
     def _call(self, hook: str, argument: Any) -> None:
         if self._callbacks.want(hook):
             envs = self._environments.training
-            envs.note_changes()
-            self._callbacks.call(hook, argument)
-            envs.note_changes()
+            with self._watching_environments():
+                envs.note_changes()
+                self._callbacks.call(hook, argument)
+                envs.note_changes()
+
+    @contextlib.contextmanager
+    def _watching_environments(self) -> Iterator[None]:
+        """Between rounds, save before an error ends the run if the environments have died or are hardware.
+
+        Otherwise the last checkpoint serves better: a resume from there is exact, and repeats the failed callback.
+        """
+        try:
+            yield
+        except Exception as error:
+            if self._ranks.size == 1 and (self._config.on_hardware or not self._collector.responds()):
+                self._save_and_raise(error)
+            raise

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import model_validator
 
+from rltf.agents.core.config import LONG_EPISODE
 from rltf.agents.core.threads import TrainThread
 from rltf.agents.families.policy import PolicyAgent, PolicyConfig
 from rltf.envs.observations import Frames
@@ -41,6 +42,12 @@ class OnPolicyConfig(OnPolicySettings, PolicyConfig):
         needs={"recurrent": ["gru", "lstm"]},
     )
     overlap: bool = setting(False, "train on one rollout while the next is collected", fixed="run")
+    longest_episode: Count = setting(
+        0,
+        "steps after which a round ends inside an episode; 0 for 10,000, the time limit or a rollout, if longer",
+        ge=0,
+        needs={"realtime": [True]},
+    )
     test_envs: Count = setting(0, "how many of the environments are logged and never trained on", ge=0, fixed="run")
     freeze: bool = setting(False, "make no update and move no normaliser, but log as usual")
 
@@ -98,6 +105,9 @@ class OnPolicyAgent(PolicyAgent):
 
     The train thread assesses the rollout's pieces as they come, and learns when the last is there. With `overlap` it
     does both for the rollout before, and need not wait.
+
+    With `realtime` a round is an episode, and the train thread learns from the rollouts that are whole by its end:
+    before the next episode starts, or else, with `overlap` or where the episode goes on, beside the next round.
     """
 
     config_type = OnPolicyConfig
@@ -113,62 +123,74 @@ class OnPolicyAgent(PolicyAgent):
         self.learner, self.shuffle_rng = Learner(self.model, self.encoder), self.streams.generator("shuffling")
         self.rows_learned = self.rows_seen = 0
         self._trained_envs = np.arange(config.n_envs - config.test_envs)
-        self._lesson: Lesson | None = None
-        self._first_row = 0  # of the rollout to learn from in this round
-        # Small networks are assessed in one go: it takes them less time than the threads would lose to the GIL.
-        rows = math.ceil(PICTURES_PER_PIECE / config.n_envs) if self.encoder.shape.images else self.round_rows
-        self._pieces = list(itertools.pairwise([*range(0, self.round_rows, rows), self.round_rows]))
-        self.follows = 0 if config.overlap else len(self._pieces)
+        self._lessons: list[Lesson] = []
+        self._rows_to_learn = range(0)  # the first rows of the rollouts to learn from in this round
+        self._first_row = 0  # of the rollout that this round collects
 
     @property
     def round_rows(self) -> int:
         return self.config.rollout_rows
 
+    @property
+    def longest_episode(self) -> int:
+        """With `realtime`, the most steps in one round."""
+        return self.config.longest_episode or max(LONG_EPISODE, self.config.max_episode_steps, self.round_rows)
+
     def build_memory(self) -> RolloutStore:
-        config, layout = self.config, self.store_layout(behaviour=self.config.overlap)
+        config, layout = self.config, self.store_layout(behaviour=self.config.overlap or self.config.realtime)
         if config.test_envs >= config.n_envs:
             raise UsageError(f"{label('test_envs')} must be less than {label('n_envs')}, which is {config.n_envs}")
         stacks = self.round_rows * config.obs_hist_len * config.n_envs * self.environments.observations.nbytes
         require_memory(ROLLOUT_COPIES * stacks, "a rollout", f"lower {label('n_steps')} or {label('n_envs')}")
         rows = (1 + config.overlap) * self.round_rows + config.obs_hist_len + 2
+        if config.realtime:
+            return RolloutStore(rows + 2 * self.longest_episode, **layout, sized_by="longest_episode")
         return RolloutStore(rows, **layout, sized_by="n_steps")
 
     def can_learn(self) -> bool:
+        if self.config.realtime:
+            return self._can_learn_on_hardware()
         self.collector.look()  # A restored buffer lacks the frame after its last step.
-        self._first_row = self.memory.head - self.config.overlap * self.round_rows
-        return self._first_row >= max(self.rows_learned, self.memory.first_whole)
+        head, rows, oldest = self.memory.head, self.round_rows, max(self.rows_learned, self.memory.first_whole)
+        self.follows = 0 if self.config.overlap else len(self._pieces(rows))
+        if self.config.overlap and head - rows >= oldest:
+            self._first_row, self._rows_to_learn = head, range(head - rows, head, rows)
+            return True
+        self._first_row = oldest if head - rows <= oldest else head  # A rollout that an error cut short is completed.
+        self._rows_to_learn = range(self._first_row, self._first_row + rows, rows)
+        return not self.config.overlap
 
     def collect(self, take: Callable[[int], None], thread: TrainThread) -> None:
-        for start, stop in self._pieces:
-            take(stop - start)
+        if self.config.realtime:
+            return self._collect_episode(take, thread)
+        for _, stop in self._pieces(self.round_rows):
+            take(max(self._first_row + stop - self.memory.head, 0))
             if thread.failed:
                 return
             self.collector.look()
+            if self.memory.head < self._first_row + stop:
+                return
             thread.announce()
 
     def learn(self, thread: TrainThread) -> None:
-        config, model = self.config, self.model
-        steps = self.assess(self._first_row, self.round_rows, thread.await_announcement)
-        if not steps or not self.ranks.sum((steps.end != SKIPPED).sum()):
+        if self.config.realtime and not thread.await_announcement():
             return
-        streams, learned = model.reward_streams(steps, learning=not self.frozen), None
-        samples, measured = model.samples(steps, streams)
-        if not self.frozen:
-            batches = shuffle(samples, steps.end, config.update_size, config.n_epochs, config.unroll, self.shuffle_rng)
-            learned = self.learner.learn(self.learner.load(batches), len(batches.picks), self.step, thread.entering)
-        self._lesson = Lesson(self._first_row, steps, streams, measured, learned)
+        stored = (lambda: not thread.cancelled) if self.config.realtime else thread.await_announcement
+        for row in self._rows_to_learn:
+            if steps := self.assess(row, self.round_rows, stored):
+                self._learn_rollout(row, steps, thread)
+                self.rows_learned = row + self.round_rows
 
     def hand_over(self, last_step: int, step: int) -> None:
-        if self._lesson:
-            self.publish(self._lesson, step)
-            self._lesson = None
+        for lesson in self._lessons:
+            self.publish(lesson, step)
+        self._lessons = []
         if self.memory.head > self.rows_seen:
             frames = self.memory.frames_of(self.rows_seen, self.memory.head, self._trained_envs)
             self.rows_seen = self.memory.head
             self.take_in(frames)
 
     def publish(self, lesson: Lesson, step: int) -> None:
-        self.rows_learned = lesson.row + self.round_rows
         if lesson.learned:
             self.publish_learned([lesson.learned], step)
             self.updates += lesson.learned.updates
@@ -188,11 +210,45 @@ class OnPolicyAgent(PolicyAgent):
         return self.memory.rollout(row * self.config.n_envs + self._trained_envs, length)
 
     def assess(self, row: int, length: int, stored: Callable[[], bool] = lambda: True) -> Assessed | None:
-        """Up to a rollout, piece by piece. `stored` waits for the next piece; if it never comes, this gives None."""
+        """Assess `length` rows, piece by piece. `stored` waits for the next piece; if it never comes, this gives None."""
         pieces = []
-        for start, stop in (piece for piece in self._pieces if piece[0] < length):
+        for start, stop in self._pieces(length):
             if not stored():
                 return None
-            rollout = self.rollout(row + start, min(stop, length) - start)
+            rollout = self.rollout(row + start, stop - start)
             pieces.append(self.model.assess(rollout, self.encoder(NumpyOps(), rollout.obs, self.encoder.affine)))
         return pieces[0] if len(pieces) == 1 else map_arrays(lambda *parts: np.concatenate(parts), *pieces)
+
+    def _pieces(self, length: int) -> list[tuple[int, int]]:
+        """Small networks are assessed in one go: it takes them less time than the threads would lose to the GIL."""
+        rows = math.ceil(PICTURES_PER_PIECE / self.config.n_envs) if self.encoder.shape.images else self.round_rows
+        return list(itertools.pairwise([*range(0, length, rows), length]))
+
+    def _learn_rollout(self, row: int, steps: Assessed, thread: TrainThread) -> None:
+        config, model = self.config, self.model
+        if not all(self.ranks.gather(bool((steps.end != SKIPPED).any()))):
+            return
+        streams, learned = model.reward_streams(steps, learning=not self.frozen), None
+        samples, measured = model.samples(steps, streams)
+        if not self.frozen:
+            batches = shuffle(samples, steps.end, config.update_size, config.n_epochs, config.unroll, self.shuffle_rng)
+            learned = self.learner.learn(self.learner.load(batches), len(batches.picks), self.step, thread.entering)
+        self._lessons.append(Lesson(row, steps, streams, measured, learned))
+
+    def _can_learn_on_hardware(self) -> bool:
+        self.rows_learned = max(self.rows_learned, self.memory.first_whole)
+        self.follows = 0 if self.config.overlap or self.environments.training.lengths[0] else 1
+        self._rows_to_learn = self._whole_rollouts(self.memory.head - 1)  # The newest step lacks the frame after it.
+        return bool(self.follows or self._rows_to_learn)
+
+    def _collect_episode(self, take: Callable[[int], None], thread: TrainThread) -> None:
+        take(self.longest_episode)
+        envs = self.environments.training
+        if self.follows and not (thread.failed or self.collector.failure or envs.lengths[0]):
+            self.memory.store_frame(envs.frames)  # It stands in for the next episode's first: the reset comes later.
+            self._rows_to_learn = self._whole_rollouts(self.memory.head)
+            thread.announce()
+
+    def _whole_rollouts(self, stop: int) -> range:
+        """The first rows of the rollouts that have not been learned from and end by row `stop`."""
+        return range(self.rows_learned, stop - self.round_rows + 1, self.round_rows)
