@@ -63,7 +63,7 @@ class AgentDQN(OffPolicyAgent):
         return epsilon_greedy(self.actor.act, self.environments.actions, stacks, self.epsilon.value(self.step), rng)
 
     def probabilities(self, stacks: Frames) -> np.ndarray:
-        epsilon, best = self.epsilon.value(self.step), np.eye(self.model.actions)[self.actor.act(stacks)]
+        epsilon, best = self.epsilon.value(self.step), self.actor.act(stacks)[:, None] == np.arange(self.model.actions)
         allowed = stacks[MASK][:, -1] if MASK in stacks else np.ones_like(best)
         return (1 - epsilon) * best + epsilon * allowed / allowed.sum(axis=1, keepdims=True)
 

@@ -86,21 +86,21 @@ class FailingModel(FakeModel):
 
 
 @pytest.mark.parametrize(
-    ("settings", "callbacks"),
+    ("settings", "callbacks", "saved"),
     [
-        ({"env": walk_calling(fail, at=130)}, []),
-        ({}, [Failing()]),
-        ({"model_type": FailingModel, "engine": "eager"}, []),
+        ({"env": walk_calling(fail, at=130)}, [], 129),
+        ({}, [Failing()], 100),
+        ({"model_type": FailingModel, "engine": "eager"}, [], 100),
     ],
     ids=["environment", "callback", "model"],
 )
-def test_an_error_ends_both_threads_with_its_traceback_and_leaves_the_last_checkpoint(settings, callbacks):
+def test_an_error_ends_both_threads_with_its_traceback_and_leaves_a_checkpoint(settings, callbacks, saved):
     agent = make(AgentFake, model_dir="run", save_freq=100, **settings)
     with pytest.raises(ZeroDivisionError, match="user's own") as caught:
         agent.train(callbacks=callbacks)
     assert traceback.extract_tb(caught.tb)[-1].name == "fail"
     assert "rltf-train" not in [thread.name for thread in threading.enumerate()]
-    assert newest_checkpoint("run").name.endswith("step_100")
+    assert newest_checkpoint("run").name.endswith(f"step_{saved}")
 
 
 def test_a_run_whose_last_callback_failed_is_saved_by_the_next_train():

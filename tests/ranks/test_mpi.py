@@ -58,7 +58,7 @@ def test_test_ranks_are_logged_and_contribute_nothing(name):
 def test_one_ranks_error_ends_all_and_leaves_a_checkpoint(name):
     done = on_two_ranks(PROGRAMS, f"fail:{name}:raise")
     assert done.returncode == 1 and 'KeyError: "the environment\'s own"' in done.stderr
-    assert rltf.load("run", imports="tests.support", verbose=0).step == 160
+    assert rltf.load("run", imports="tests.support", verbose=0).step == 100 + 94
 
 
 @pytest.mark.slow

@@ -210,7 +210,7 @@ class OnPolicyAgent(PolicyAgent):
         return self.memory.rollout(row * self.config.n_envs + self._trained_envs, length)
 
     def assess(self, row: int, length: int, stored: Callable[[], bool] = lambda: True) -> Assessed | None:
-        """Assess `length` rows, piece by piece. `stored` waits for the next piece; if it never comes, this gives None."""
+        """Assess `length` rows, piece by piece. `stored` waits for the next piece; None means that it never came."""
         pieces = []
         for start, stop in self._pieces(length):
             if not stored():
