@@ -26,6 +26,12 @@ EMPTY_BUFFER_OFFER = "To go on with an empty replay buffer, add --empty-buffer (
 class Checkpoint:
     folder: Path
     state: State
+    version: int = FORMAT_VERSION  # of the format that it was written in
+
+    @property
+    def origin(self) -> State:
+        """The `agent`, `objects` and `imports` of config.toml, or nothing if the checkpoint does not record them."""
+        return self.state.get("origin", {})
 
     @property
     def segments(self) -> list[Segment]:
@@ -117,7 +123,7 @@ class Checkpoints:
         if world().leads or first.state.get("ranks", 1) != world().size:
             return first
         try:
-            return Checkpoint(folder, first.state | _read(self._own / folder.name).state)
+            return Checkpoint(folder, first.state | _read(self._own / folder.name).state, first.version)
         except Damaged as damage:
             raise Damaged(f"in the part of rank {world().rank}, {damage}") from None
 
@@ -187,7 +193,7 @@ def _read(folder: Path) -> Checkpoint:
         )
     files = read_verified(folder / STATE, hashes[0]), read_verified(folder / ARRAYS, hashes[1])
     try:
-        return Checkpoint(folder, migrate(unpack(*files), version))
+        return Checkpoint(folder, migrate(unpack(*files), version), version)
     except (ValueError, LookupError) as error:
         raise Damaged(f"it does not follow the format ({error})") from None
 

@@ -1,6 +1,8 @@
 """Settings as a TOML file."""
 
+import re
 import tomllib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,10 +20,13 @@ class ConfigFile:
     objects: list[str] = field(default_factory=list)  # keywords that were given Python objects, which no file can hold
 
     @classmethod
-    def read(cls, path: Path) -> "ConfigFile":
-        """Keys may be spelled like flags, with hyphens."""
+    def read(cls, path: Path, written: Mapping[str, Any] | None = None) -> "ConfigFile":
+        """Keys may be spelled like flags, with hyphens.
+
+        `written` gives the entries that the file once had. If it ends in the middle of one, that entry is left out.
+        """
         try:
-            table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+            table = tomllib.loads(_without_torn_entry(path.read_text(encoding="utf-8-sig"), written or {}))
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
         except UnicodeDecodeError as error:
@@ -49,3 +54,10 @@ class ConfigFile:
                     {"agent": self.agent} | ({"objects": self.objects} if self.objects else {}) | self.settings
                 ).encode()
             )
+
+
+def _without_torn_entry(text: str, written: Mapping[str, Any]) -> str:
+    start = max((found.start() for found in re.finditer(r"^\w", text, re.MULTILINE)), default=0)
+    entries = [tomli_w.dumps({name: value}).rstrip() for name, value in written.items() if value is not None]
+    torn = text[start:] not in entries and any(entry.startswith(text[start:]) for entry in entries)
+    return text[:start] if torn else text

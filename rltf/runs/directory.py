@@ -53,7 +53,7 @@ class RunDirectory:
             return cls(world().leaders(Path()))
         for attempt in itertools.count(1):
             directory = cls(Path("trained_models", agent, name if attempt == 1 else f"{name}_{attempt}"))
-            with directory._usable(), contextlib.suppress(FileExistsError):
+            with directory.usable(), contextlib.suppress(FileExistsError):
                 directory._make(exist_ok=False)
                 break
         world().leaders(directory.given)
@@ -72,7 +72,7 @@ class RunDirectory:
         world().lead(lambda: self._require_unused(of_seeds))
 
     def _require_unused(self, of_seeds: bool) -> None:
-        with self._usable():
+        with self.usable():
             if self.path.exists() and not self.path.is_dir():
                 raise UsageError(f"{self.given} is a file, not a directory")
             if not of_seeds and self.seed_runs():
@@ -98,7 +98,7 @@ class RunDirectory:
         world().lead(self._take_lock)
 
     def _take_lock(self) -> None:
-        with self._usable():
+        with self.usable():
             self._make(exist_ok=True)
             try:
                 self._lock.acquire()
@@ -170,7 +170,7 @@ class RunDirectory:
         self._made += missing
 
     @contextlib.contextmanager
-    def _usable(self) -> Iterator[None]:
+    def usable(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:

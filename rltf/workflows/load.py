@@ -8,6 +8,7 @@ from rltf.agents import AGENTS, Agent
 from rltf.agents.core.setup import agent_name, import_refusal
 from rltf.envs.names import import_object, module_of
 from rltf.errors import UsageError, did_you_mean
+from rltf.runs.directory import CONFIG
 from rltf.runs.saved_run import SavedRun
 
 
@@ -41,11 +42,15 @@ def load(
 def open_agent(saved: SavedRun, agent_type: type[Agent] | None = None, **keywords: Any) -> Agent:
     try:
         name = saved.config.agent
+        if agent_type is None and not name:
+            raise UsageError(
+                f'{saved.directory.given / CONFIG} names no agent; add a line such as agent = "ppo"'
+            )
         if agent_type is None:
             imports = keywords.get("imports") or ()
             _require_import(saved, module_of(name), [imports] if isinstance(imports, str) else imports)
             agent_type = find_agent(name)
-        elif name.rpartition(":")[2] not in (agent_type.name, agent_type.__qualname__):
+        elif name and name.rpartition(":")[2] not in (agent_type.name, agent_type.__qualname__):
             raise UsageError(f"the run in {saved.directory.given} is of the agent {name}, not {agent_name(agent_type)}")
         return agent_type(saved=saved, **keywords)
     except BaseException:

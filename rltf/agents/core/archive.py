@@ -289,10 +289,12 @@ class Archive:
         for name, part in model.items():
             if not all(np.isfinite(values).all() for values in tf.nest.flatten(part) if isinstance(values, np.ndarray)):
                 raise RunError(f"at step {step}, the model's {name} holds a NaN or infinite number; it was not saved")
+        file = self._setup.config_file()
         return {
             "step": step,
             "ranks": self._ranks.size,
             "config": self._config.model_dump(mode="json"),
+            "origin": {"agent": file.agent, "objects": file.objects, "imports": file.settings["imports"]},
             "spaces": self._environments.spaces,
             "runtime": describe_runtime(self._algorithm.model.plan),
             "model": model,

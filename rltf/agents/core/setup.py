@@ -63,9 +63,9 @@ class Setup:
         self.chosen, self.given = set(chosen), set(given)
         self.preset, base = "", {}
         if saved:
-            base = {
-                name: value for name, value in saved.config.settings.items() if name not in ("imports", *self.objects)
-            }
+            known = agent_type.config_type.model_fields
+            stored = {name: value for name, value in saved.recorded.items() if name in known} | saved.config.settings
+            base = {name: value for name, value in stored.items() if name not in ("imports", *self.objects)}
             if (
                 saved.checkpoint
                 and not (saved.checkpoint.state["step"] or base.get("max_steps"))
