@@ -11,7 +11,7 @@ from rltf.agents.core.archive import Archive
 from rltf.agents.core.callbacks import Callbacks
 from rltf.agents.core.collector import Collector
 from rltf.agents.core.environments import Environments
-from rltf.agents.core.evaluation import Evaluation, Moment, OnStep
+from rltf.agents.core.evaluation import DEFAULT_STEP_LIMIT, Evaluation, Moment, OnStep
 from rltf.agents.core.evaluator import Evaluator
 from rltf.agents.core.history import History, push, remember
 from rltf.agents.core.pretraining import pretrain
@@ -170,15 +170,17 @@ class Agent(Algorithm):
         stopping: Callable[[], bool] = bool,
         on_step: OnStep | None = None,
         on_episode: Callable[[list[Moment]], None] | None = None,
+        default_limit: int = DEFAULT_STEP_LIMIT,
     ) -> Evaluation:
         """Play whole episodes, leaving training untouched. The same `seed` gives the same starts.
 
-        `on_step` is called before each step, and `on_episode` is given each one's steps.
+        `on_step` is called before each step, and `on_episode` is given each one's steps. `default_limit` ends an
+        episode if the environment has no time limit and `eval_step_limit` is 0.
         """
         self._require_open()
         if self.setup.single_env:
             self.training.mend()
-        return self.evaluator.run(episodes, seed, deterministic, stopping, on_step, on_episode)
+        return self.evaluator.run(episodes, seed, deterministic, stopping, on_step, on_episode, default_limit)
 
     def save(self, path: str | Path) -> Path:
         """Write the whole run, for `rltf.load`, and return the checkpoint. Another run there is never overwritten."""
