@@ -24,6 +24,7 @@ LOGS = ("progress", "eval", "episodes")
 INCIDENTAL = {
     *("seed", "max_steps", "threaded", "env_workers", "imports", "render", "keep_checkpoints", "final_episodes"),
     *("log_freq", "save_freq", "eval_freq", "tensorboard", "info_keys", "record_episodes", "attention_freq"),
+    *("save_minutes", "stretch_schedules"),
 }
 TASK = ("agent", "env")
 _SCHEDULE = re.compile(r"[a-z_]+([:=,]\d*\.?\d+(e[-+]?\d+)?)+")

@@ -74,7 +74,8 @@ def export(agent: Agent, format: str, path: str | Path) -> tuple[Standalone, flo
     check_request(format, path)
     policy = Standalone(agent, batch=1 if format == "tflite" else None)  # LiteRT's fast kernels need fixed shapes.
     with writing(path), tempfile.TemporaryDirectory(prefix=TEMPORARY, dir=path.parent) as folder:
-        with muted_stderr(), contextlib.redirect_stdout(io.StringIO()):  # The converters narrate their work.
+        # The converters narrate their work.
+        with muted_stderr(), contextlib.redirect_stdout(io.StringIO()), agent.model.plan.on_device():
             run = FORMATS[format][0](policy.function(), Path(folder, "policy"))
             difference = _difference(agent, policy, run)
         if not difference <= TOLERANCE:

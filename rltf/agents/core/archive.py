@@ -217,14 +217,21 @@ class Archive:
     def checkpoint(self) -> Path | None:
         return self._checkpoint(self.directory) if self.directory else None
 
-    def keep_if_best(self, score: float) -> None:
+    def keep_if_best(self, score: float, step_limit: int | None = None, cut_short: bool = False) -> None:
+        """A score of episodes that `step_limit` has cut short is compared only with scores under the same limit."""
         config = self._config.model_dump(mode="json")
-        if self._best and any(self._best["config"].get(name) != config[name] for name in _SCORE_SETTINGS):
+        if self._best and (
+            any(self._best["config"].get(name) != config[name] for name in _SCORE_SETTINGS)
+            or self._best.get("cut_at") not in (None, step_limit)
+            or (cut_short and (self._best.get("step_limit") or 0) > (step_limit or 0))
+        ):
             self._note("Evaluation has changed, so the best checkpoint is chosen afresh.")
             self._best = None
         if self._best is None or score > self._best["score"]:
             self._best = self._state() | {
                 "score": score,
+                "step_limit": step_limit,
+                "cut_at": step_limit if cut_short else None,
                 "envs": {"steps": self._progress.step, "wrappers": self._collector.wrapper_states()},
             }
             if self.directory:

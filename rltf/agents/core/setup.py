@@ -28,7 +28,7 @@ ENV_OBJECTS = ("env", "env_kwargs", "wrapper", "eval_env", "eval_env_kwargs", "l
 # Those that even acting needs.
 ACTING_OBJECTS = ("model_type", "network")
 # These settings say what to import and look up, and so are checked before the layers below them are known.
-_DECIDING = ("env", "eval_env", "imports", "load_model", "atari_preprocessing")
+_DECIDING = ("env", "eval_env", "imports", "load_model", "atari_preprocessing", "realtime")
 _NOISE_SETTINGS = {"noise_sigma", "noise_theta", "noise_dt"}
 
 
@@ -70,6 +70,7 @@ class Setup:
                 saved.checkpoint
                 and not (saved.checkpoint.state["step"] or base.get("max_steps"))
                 and "max_steps" in chosen
+                and base.get("stretch_schedules", True)
             ):
                 base.pop("schedule_steps", None)  # A run that was only cloned is given its length now.
             origins |= {name: str(saved.directory.given / CONFIG) for name in base if name not in chosen}
@@ -89,6 +90,8 @@ class Setup:
 
         self.config: AgentConfig = agent_type.config_type.check(base | chosen, origins)
         self._require_heeded(given)
+        checkpoint = saved.checkpoint.state if saved and saved.checkpoint else None
+        self.settle(**self.config.schedule_settings(self.chosen, self.given, checkpoint))
         usual_steps = base.get("max_steps") or agent_type.config_type.model_fields["max_steps"].default
         self.settle(schedule_steps=self.config.schedule_steps or self.config.max_steps or usual_steps)
         self._settle_evaluation()
@@ -209,7 +212,8 @@ class Setup:
         ]
         self._require_objects(str(saved.directory.given if saved else path))
         settings = {name: value for name, value in file.settings.items() if name not in {*self.objects, *given}}
-        if not saved and file.settings.get("schedule_steps") == file.settings.get("max_steps"):
+        follows = file.settings.get("schedule_steps") == file.settings.get("max_steps")
+        if follows and file.settings.get("stretch_schedules", not saved):
             settings.pop("schedule_steps", None)  # So a run's config.toml, repeated at another length, stretches them.
         return settings | given, dict.fromkeys(settings, str(path))
 
@@ -230,6 +234,8 @@ class Setup:
         name, settings = find_preset(self._agent_type.name, choice, "atari" if atari else env_id)
         if is_instance(made := self.objects.get("env")):
             settings = self._agent_type.config_type.preset_for_instance(settings, getattr(made, "num_envs", 1))
+        elif draft.realtime:
+            settings = self._agent_type.config_type.preset_for_hardware(settings)
         return name, (ATARI_SETTINGS if atari else {}) | settings
 
     def _network_settings(self, source: SavedRun) -> dict[str, Any]:
