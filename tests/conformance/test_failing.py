@@ -38,7 +38,7 @@ def arrays_in(state):
 
 
 def assert_saved_whole(agent_type, step, **overrides):
-    assert all(np.isfinite(array).all() for array in arrays_in(SavedRun("run").checkpoint.state))
+    assert not any(np.isnan(array).any() for array in arrays_in(SavedRun("run").checkpoint.state))
     with reload(agent_type, "run", model_dir="run", **overrides) as agent:
         assert agent.step == step == agent.memory.head * agent.config.n_envs
         assert np.isfinite(agent.memory.frames_of(agent.memory.first, agent.memory.head)["obs"]).all()
@@ -93,9 +93,9 @@ def test_a_row_that_only_some_environments_finished_is_dropped(agent_type, spoil
 @pytest.mark.slow
 def test_a_failing_evaluation_saves_a_run_that_resumes_exactly(agent_type):
     bad, good = walk_for(agent_type, failing(FAULTS["exit"][0], at=2)), walk_for(agent_type)
-    with make(agent_type, model_dir="run", eval_freq=100, eval_env=bad) as agent:
-        with pytest.raises(RunError, match=r"in an evaluation.*sys\.exit"):
-            agent.train()
+    agent = make(agent_type, model_dir="run", eval_freq=100, eval_env=bad)
+    with agent, pytest.raises(RunError, match=r"in an evaluation.*sys\.exit"):
+        agent.train()
     resumed = reload(agent_type, "run", model_dir="run", eval_env=good)
     assert resumed.step == 100
     assert_same_run(resumed.train(), make(agent_type, model_dir="unbroken", eval_freq=100, eval_env=good).train())

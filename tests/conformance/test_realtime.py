@@ -28,7 +28,7 @@ def test_a_rig_is_opened_once_and_stepped_only_to_train(agent_type):
             self.steps += 1
             return super().step(action)
 
-    with make(agent_type, Rig, realtime=True, n_envs=None, eval_freq=None, model_dir="run") as agent:
+    with make(agent_type, Rig, realtime=True, eval_freq=None, model_dir="run") as agent:
         assert [len(steps) for steps in record(agent).steps] == [13] * 24 and agent.updates
     assert [(rig.steps, rig.resets) for rig in rigs] == [(24 * 13, 24)]
     reload(agent_type, "run", Rig, model_dir="run")
