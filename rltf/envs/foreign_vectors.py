@@ -3,6 +3,8 @@
 Both reset an environment in the step that ends its episode, and keep its last observation in the info.
 """
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -64,6 +66,8 @@ class BaselinesVector(SameStepVector):
         # A VecEnvWrapper has `reset_infos` too, and never fills them.
         self._informed = [layer for layer in layers if "reset_infos" in vars(layer)][-1:]
         self._supersuit = layers[-1] if _is_supersuit(layers[-1]) else None
+        if self._supersuit is not None:
+            self._supersuit.step_wait = functools.partial(_mark_truncation, self._supersuit.step_wait)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if self._supersuit is not None:
@@ -94,6 +98,14 @@ class BaselinesVector(SameStepVector):
         infos = self._informed[0].reset_infos if self._informed else ()
         usable = len(infos) == self.num_envs and isinstance(infos[0], dict)
         return list(infos) if usable else [{}] * self.num_envs
+
+
+def _mark_truncation(step_wait: Callable[[], Any]) -> Any:
+    """Put SuperSuit's truncations into the infos, since its wrapper for Stable-Baselines3 drops them."""
+    *results, terminated, truncated, infos = step_wait()
+    marks = np.logical_and(truncated, np.logical_not(terminated))
+    infos = [info | {"TimeLimit.truncated": mark} for info, mark in zip(infos, marks, strict=True)]
+    return *results, terminated, truncated, infos
 
 
 def _is_supersuit(env: Any) -> bool:

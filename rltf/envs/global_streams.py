@@ -1,13 +1,14 @@
 """An environment's own streams behind `np.random.rand` and its kin, and behind Python's `random` module."""
 
 import random
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-from rltf.state import State, same_state
+from rltf.state import State
 from rltf.streams import GLOBAL_GENERATORS
 
 # Their classes draw nothing from either, and run none of a user's code.
@@ -31,18 +32,23 @@ class NumpyStream:
         """Start the stream again, and take `count` seeds for other generators from it."""
         self.bits = np.random.MT19937(seed)
         seeds = np.random.Generator(self.bits).integers(2**31, size=count).tolist()
-        self._origin, self._unused = {"seed": seed, "count": count}, self.bits.state
+        self._origin, self._unused = {"seed": seed, "count": count}, _position(self.bits.state)
         return seeds
 
     def state_dict(self) -> State:
         state: Any = self.bits.state
-        return self._origin if same_state(state, self._unused) else state
+        return self._origin if _position(state) == self._unused else state
 
     def load_state_dict(self, state: Any) -> None:
         if "seed" in state:
             self.seed(**state)
         else:
             self.bits.state = state
+
+
+def _position(state: Any) -> tuple[int, int]:
+    """Tells two states of a Mersenne Twister apart."""
+    return state["state"]["pos"], zlib.crc32(state["state"]["key"])
 
 
 class PythonStream:

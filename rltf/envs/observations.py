@@ -145,7 +145,7 @@ class ObservationSpec:
     @property
     def nbytes(self) -> int:
         """Of one observation as stored."""
-        return sum(part.nbytes for part in self.zeros().values())
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in self.leaves) + self.masked_actions
 
     def zeros(self, *batch: int) -> Frames:
         frames = {leaf.name: np.zeros((*batch, *leaf.shape), leaf.dtype) for leaf in self.leaves}

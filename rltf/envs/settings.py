@@ -9,6 +9,7 @@ from rltf.envs.observations import ObservationSpec
 from rltf.envs.pictures import Retouch
 from rltf.envs.spaces import choice_counts
 from rltf.errors import UsageError
+from rltf.machine import require_memory
 from rltf.settings import Count, Keywords, Names, Settings, Widths, label, setting
 
 
@@ -76,7 +77,12 @@ class EnvSettings(Settings):
         counts = choice_counts(action_space) if self.mask_wanted else ()
         if self.mask_wanted and not counts:
             raise UsageError(f"{label('action_mask')} needs discrete actions, but the environment's are {action_space}")
-        return ObservationSpec(observation_space, retouch, counts, self.view_key, self.images)
+        spec = ObservationSpec(observation_space, retouch, counts, self.view_key, self.images)
+        culprit = label("image_size") if self.image_size else f"the observation space {observation_space}"
+        culprit = f"the action space {action_space}" if 2 * spec.masked_actions > spec.nbytes else culprit
+        # The environments hold the frames before and after a step, and the last ones of episodes.
+        require_memory(3 * self.n_envs * spec.nbytes, "one step", f"shrink {culprit}, or lower {label('n_envs')}")
+        return spec
 
 
 class MaskSettings(EnvSettings):
