@@ -14,7 +14,7 @@ from rltf.errors import UsageError
 
 # Linux's control groups, through which containers and Slurm set limits: those of this process, and all of them.
 OWN_GROUPS, ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-TENSORFLOW_ADDRESS_SPACE = 2_500_000_000  # bytes that its libraries and threads map
+TENSORFLOW_ADDRESS_SPACE = 2_000_000_000  # bytes that its libraries and threads map, on two cores
 
 
 def require_memory(needed: int, what: str, remedy: str) -> None:
@@ -26,6 +26,7 @@ def require_memory(needed: int, what: str, remedy: str) -> None:
         allowed = f"{each}, and this machine allows {total / 1e9:,.1f} GB"
     elif needed > (left := _left_by_ulimit()):
         allowed = f", and ulimit leaves this process {left / 1e9:,.1f} GB beside TensorFlow and what it already holds"
+        remedy = f"raise that limit, or {remedy}"
     else:
         return
     raise UsageError(f"{what} needs {needed / 1e9:,.1f} GB{allowed}; {remedy}")

@@ -36,7 +36,7 @@ def require_networks(settings: Any, observations: ObservationSpec, actions: Acti
 
 
 def require_updates(settings: Any, observations: ObservationSpec, actions: ActionSpec) -> None:
-    """Estimate what a round and one update hold. The estimate is low, so that what would run is not refused."""
+    """Estimate what a round and one update hold. An update's true peak is up to three times the estimate."""
     steps, batch_setting = settings.update_size, "batch_size" if "batch_size" in dict(settings) else "n_steps"
     if rollout := getattr(settings, "rollout_rows", 0) * settings.n_envs:
         steps, batch_setting = min(steps, rollout), batch_setting if settings.batch_size else "n_steps"
