@@ -1,5 +1,6 @@
 """The checkpoints of one run. docs/checkpoints.md gives the format."""
 
+import itertools
 import json
 import re
 import shutil
@@ -18,6 +19,7 @@ from rltf.runs.serialize import pack, unpack
 from rltf.state import State
 
 MANIFEST, STATE, ARRAYS = "manifest.json", "state.json", "arrays.npz"
+INTERIM = "_interim"
 FIRST_RANKS = ("config", "spaces", "encoder")  # parts of the state that the other ranks do not write again
 EMPTY_BUFFER_OFFER = "To go on with an empty replay buffer, add --empty-buffer (in Python, empty_buffer=True)."
 
@@ -41,32 +43,40 @@ class Checkpoint:
 class Checkpoints:
     """Folders are named `[best_]<number>_step_<step>`. The highest number is the newest.
 
+    One that ends in `_interim` lasts only until the next checkpoint, which takes its number.
+
     Under MPI those are the first rank's, and each other rank has folders of the same names in `rank_<rank>`. The first
     rank writes last, so a checkpoint is there only once all its parts are.
     """
 
     def __init__(self, folder: Path) -> None:
+        self.move_to(folder)
+        self.written: list[Segment] = []  # the segments of the checkpoint that the next one continues
+        self._hashes: dict[str, set[str]] = {}  # of each checkpoint's segments, by its name, so that it is read once
+
+    def move_to(self, folder: Path) -> None:
+        """Use `folder` from now on. The checkpoints are there already."""
         self.folder = folder
         self._own = folder if world().leads else folder / f"rank_{world().rank}"
         self._segments = Segments(self._own / "buffer")
-        self.written: list[Segment] = []  # the segments of the checkpoint that the next one continues
 
-    def write(self, state: State, store: StepStore, keep: int) -> Path:
-        """Add a checkpoint, and then prune all but the newest `keep`."""
-        name = self._next_name("", state)
+    def write(self, state: State, store: StepStore, keep: int, interim: bool = False) -> Path:
+        """Add a checkpoint, and then prune all but the newest `keep`. An `interim` one does not count among them."""
+        name = self._next_name("", state) + INTERIM * interim
         # The newest row stays out of the shared segments: a restore may yet close its episode as truncated.
         sealed = max(store.head - 1, 0)
         segments = self._segments.write(store, sealed, self.written)
         buffer = {"segments": segments, "tail_start": sealed, "tail": store.export_rows(sealed, store.head)}
         if isinstance(store, PrioritizedReplayBuffer):
             buffer["priorities"] = store.state_dict()
-        self._write("", name, state | {"buffer": buffer}, keep)
-        self.written = segments
-        self._segments.keep_only(segment for folder in _folders(self._own, "") for segment in _segments_of(folder))
+        kept = self._write("", name, state | {"buffer": buffer}, keep)
+        self.written, self._hashes[name] = segments, {segment["sha256"] for segment in segments}
+        self._segments.prune(lambda sha256: any(sha256 in self._hashes_of(name) for name in [*kept[-1:], *kept]))
         return self.folder / name
 
-    def write_best(self, state: State) -> None:
-        self._write("best_", self._next_name("best_", state), state, keep=1)
+    def write_best(self, state: State, keep_former: bool = False) -> None:
+        """Replace the best checkpoint. With `keep_former`, the one before stays as `former_best_...`."""
+        self._write("best_", self._next_name("best_", state), state, keep=1, set_aside=keep_former)
 
     def write_without_buffer(self, state: State) -> None:
         rest = {key: part for key, part in state.items() if key != "buffer"}
@@ -78,7 +88,7 @@ class Checkpoints:
         """The newest whole checkpoint, or None if there is none at all. All ranks may choose one `together`."""
         problems: list[str] = []
         offer = ""
-        folders = _folders(self.folder, "best_" if best else "")
+        folders = [self.folder / name for name in _names(self.folder, "best_" if best else "")]
         for folder in reversed(world().leaders(folders) if together else folders):
             checkpoint, own = None, None
             try:
@@ -114,7 +124,7 @@ class Checkpoints:
 
     def identity(self) -> str | None:
         """Changes whenever a checkpoint is added."""
-        manifests = [folder / MANIFEST for folder in _folders(self.folder, "")[-1:]]
+        manifests = [self.folder / name / MANIFEST for name in _names(self.folder, "")[-1:]]
         return next((f"{path.parent.name} {digest(path.read_bytes())}" for path in manifests if path.exists()), None)
 
     def _read_own(self, folder: Path) -> Checkpoint:
@@ -129,25 +139,44 @@ class Checkpoints:
 
     def _next_name(self, prefix: str, state: State) -> str:
         """The other ranks touch nothing before this, by when the first has the directory."""
-        older = _folders(self.folder, prefix)
-        name = world().leaders(f"{prefix}{_number(older[-1]) + 1 if older else 0:06}_step_{state['step']}")
-        self._own.mkdir(parents=True, exist_ok=True)
+        older = _names(self.folder, prefix)
+        number = _place(older[-1])[0] + (not older[-1].endswith(INTERIM)) if older else 0
+        name = world().leaders(f"{prefix}{number:06}_step_{state['step']}")
+        self.folder.mkdir(exist_ok=True)
+        self._own.mkdir(exist_ok=True)
         return name
 
-    def _write(self, prefix: str, name: str, state: State, keep: int) -> None:
+    def _write(self, prefix: str, name: str, state: State, keep: int, set_aside: bool = False) -> list[str]:
+        """Write a checkpoint and prune the others with this prefix. Returns the names of those that are left."""
         ranks, kept = world(), []
-        for leftover in self._own.glob(f"{TEMPORARY}*"):
-            shutil.rmtree(leftover)
+        for leftover in self._own.glob(f"{TEMPORARY}*_step_*"):
+            _delete(leftover)
         if not ranks.leads:
             _write_folder(self._own / name, {key: part for key, part in state.items() if key not in FIRST_RANKS})
         ranks.gather(None)
         if ranks.leads:
             _write_folder(self.folder / name, state)
-            kept = [folder.name for folder in _folders(self.folder, prefix)[-keep:]]
+            kept = [old for old in _names(self.folder, prefix) if not old.endswith(INTERIM)][-keep:]
+            kept += [name] * name.endswith(INTERIM)
         kept = ranks.leaders(kept)
-        for folder in _folders(self._own, prefix):
-            if folder.name not in kept:
-                _remove(folder)
+        for old in sorted(set(_names(self._own, prefix)).difference(kept)):
+            if set_aside:
+                (self._own / old).rename(self._own / f"former_{old}")
+                continue
+            if not prefix:
+                self._segments.release(self._hashes_of(old))
+                del self._hashes[old]
+            _remove(self._own / old)
+        return kept
+
+    def _hashes_of(self, name: str) -> set[str]:
+        if name not in self._hashes:
+            try:
+                segments = json.loads((self._own / name / STATE).read_bytes())["buffer"]["segments"]
+                self._hashes[name] = {str(segment["sha256"]) for segment in segments}
+            except (OSError, ValueError, LookupError, TypeError):
+                self._hashes[name] = set()  # Damaged, so it needs none.
+        return self._hashes[name]
 
 
 def _write_folder(path: Path, state: State) -> None:
@@ -169,16 +198,34 @@ def _write_folder(path: Path, state: State) -> None:
 
 
 def _remove(folder: Path) -> None:
-    shutil.rmtree(folder.rename(folder.with_name(TEMPORARY + folder.name)))  # never half there
+    _delete(folder.rename(folder.with_name(TEMPORARY + folder.name)))  # never half there
 
 
-def _folders(parent: Path, prefix: str) -> list[Path]:
-    found = [path for path in parent.glob("*_step_*") if re.fullmatch(rf"{prefix}\d+_step_\d+", path.name)]
-    return sorted(found, key=_number)
+def _delete(folder: Path) -> None:
+    """Delete the files that rltf wrote in a temporary folder. With any others in it, it stays as `pruned_...`."""
+    if folder.is_symlink():
+        return folder.unlink()
+    for name in (MANIFEST, STATE, ARRAYS):
+        (folder / name).unlink(missing_ok=True)
+        (folder / (TEMPORARY + name)).unlink(missing_ok=True)
+    if not any(folder.iterdir()):
+        return folder.rmdir()
+    name = folder.name.replace(TEMPORARY, "pruned_")
+    paths = (folder.with_name(f"{name}_{count}" if count else name) for count in itertools.count())
+    folder.rename(next(path for path in paths if not path.exists()))
 
 
-def _number(folder: Path) -> int:
-    return int(folder.name.split("_")[-3])
+def _names(parent: Path, prefix: str) -> list[str]:
+    """The names of the checkpoints in `parent`, oldest first."""
+    pattern = re.compile(rf"{prefix}\d+_step_\d+({INTERIM})?")
+    names = [path.name for path in parent.iterdir()] if parent.is_dir() else []
+    return sorted(filter(pattern.fullmatch, names), key=_place)
+
+
+def _place(name: str) -> tuple[int, bool, int]:
+    """The key that orders checkpoints: the number, whether it is a regular one, and the step."""
+    *_, number, _, step = name.removesuffix(INTERIM).split("_")
+    return int(number), not name.endswith(INTERIM), int(step)
 
 
 def _read(folder: Path) -> Checkpoint:
@@ -196,10 +243,3 @@ def _read(folder: Path) -> Checkpoint:
         return Checkpoint(folder, migrate(unpack(*files), version), version)
     except (ValueError, LookupError) as error:
         raise Damaged(f"it does not follow the format ({error})") from None
-
-
-def _segments_of(folder: Path) -> list[str]:
-    try:
-        return [segment["sha256"] for segment in json.loads((folder / STATE).read_bytes())["buffer"]["segments"]]
-    except (OSError, ValueError, LookupError, TypeError):
-        return []  # Damaged, so it needs none.

@@ -55,6 +55,7 @@ class SavedRun:
         assert self.checkpoint
         copy = RunDirectory(path)
         with copy.writing():
+            copy.path.mkdir(exist_ok=True)
             copy.checkpoints.write_without_buffer(self.checkpoint.state)
             copy.write_config(self.config)
 

@@ -17,6 +17,7 @@ from rltf.distributed import SharedRefusal, world
 from rltf.envs.layers import normalizers_among
 from rltf.envs.spaces import build_space
 from rltf.errors import RunError, UsageError
+from rltf.memory.store import StepStore
 from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
 from rltf.monitoring.tensorboard import TensorBoard
@@ -148,7 +149,7 @@ class Archive:
             checkpoints.load_buffer(saved.checkpoint, self._algorithm.memory)
             checkpoints.written = saved.checkpoint.segments
         runtime = describe_runtime(self._algorithm.model.plan)
-        changed = [name for name, value in runtime.items() if state["runtime"].get(name) != value]
+        changed = [name for name, value in runtime.items() if state["runtime"].get(name, value) != value]
         if changed:
             differences = [
                 name if name == "cpu_features" else f"{name} was {state['runtime'].get(name)} and is {runtime[name]}"
@@ -217,6 +218,15 @@ class Archive:
     def checkpoint(self) -> Path | None:
         return self._checkpoint(self.directory) if self.directory else None
 
+    def snapshot(self) -> State:
+        """Everything that a checkpoint holds besides the buffer."""
+        return self._state() | {"envs": self._collector.state_dict()}
+
+    def write_interim(self, state: State, store: StepStore) -> None:
+        """Write a snapshot as a checkpoint that the next one replaces, and that displaces no regular one."""
+        if self.directory:
+            self._write(self.directory, state, store, interim=True)
+
     def keep_if_best(self, score: float, step_limit: int | None = None, cut_short: bool = False) -> None:
         """A score of episodes that `step_limit` has cut short is compared only with scores under the same limit."""
         config = self._config.model_dump(mode="json")
@@ -282,13 +292,15 @@ class Archive:
         return self._checkpoint(directory)
 
     def _checkpoint(self, directory: RunDirectory) -> Path:
-        state = self._state() | {"envs": self._collector.state_dict()}
+        return self._write(directory, self.snapshot(), self._algorithm.memory)
+
+    def _write(self, directory: RunDirectory, state: State, store: StepStore, interim: bool = False) -> Path:
         with directory.writing():
             for log in self._monitor.logs.values():
                 log.sync()
-            path = directory.checkpoints.write(state, self._algorithm.memory, self._config.keep_checkpoints)
+            path = directory.checkpoints.write(state, store, self._config.keep_checkpoints, interim)
         if directory is self.directory:
-            self.saved_step = self._progress.step
+            self.saved_step = state["step"]
         return path
 
     def _state(self) -> State:
