@@ -86,7 +86,7 @@ def _train(agent: Agent) -> None:
         with exit_is_failure("between rounds"):
             agent.train()
         if config.final_episodes and not agent.setup.single_env and agent.ranks.leads:
-            say(f"Final score at step {agent.step:,}: {describe(agent.evaluate(config.final_episodes))}")
+            say(f"Final score at step {agent.step:,}: {describe(agent.training.score(config.final_episodes))}")
         else:
             score = agent.monitor.statistics.return_mean
             scored = "" if math.isnan(score) else f": mean return {score:.4g} in the last training episodes"

@@ -43,9 +43,7 @@ def open_agent(saved: SavedRun, agent_type: type[Agent] | None = None, **keyword
     try:
         name = saved.config.agent
         if agent_type is None and not name:
-            raise UsageError(
-                f'{saved.directory.given / CONFIG} names no agent; add a line such as agent = "ppo"'
-            )
+            raise UsageError(f'{saved.directory.given / CONFIG} names no agent; add a line such as agent = "ppo"')
         if agent_type is None:
             imports = keywords.get("imports") or ()
             _require_import(saved, module_of(name), [imports] if isinstance(imports, str) else imports)

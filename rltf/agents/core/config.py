@@ -34,7 +34,9 @@ class RunSettings(Settings):
     keep_checkpoints: Count = setting(3, "how many of the newest checkpoints to keep, besides the best", ge=1)
     eval_freq: Count = setting(20_000, "steps between evaluations; 0 for none", ge=0)
     eval_episodes: Count = setting(10, "episodes in each periodic evaluation", ge=1)
-    eval_step_limit: Count = setting(30_000, "ends evaluation episodes if the environment has no time limit", ge=1)
+    eval_step_limit: Count = setting(
+        0, "ends evaluation episodes; 0 leaves that to the time limit, and without one chooses a limit", ge=0
+    )
     final_episodes: Count = setting(
         10, "episodes behind the score that the command prints at its end; 0 for none", ge=0
     )

@@ -11,7 +11,7 @@ from rltf.state import Stateful
 class Progress(Stateful):
     """The loop's own state. `Training` moves it on, and the other parts read it."""
 
-    saved = ("step", "target", "last_eval", "last_log", "last_save", "callbacks")
+    saved = ("step", "target", "last_eval", "last_log", "last_save", "callbacks", "next_eval", "longest_episode")
 
     def __init__(self, n_envs: int, callbacks: Callbacks) -> None:
         self._n_envs, self._ranks, self.callbacks = n_envs, world(), callbacks
@@ -19,6 +19,8 @@ class Progress(Stateful):
         self.own_steps = 0  # this rank's share of those
         self.target = 0  # train(steps=N) adds to it, so two calls end where one would
         self.last_eval = self.last_log = self.last_save = 0
+        self.next_eval = 0  # Periodic evaluations before this step are skipped, to pay for a long one.
+        self.longest_episode = 0  # of those that training has finished
 
     def step_at(self, own_steps: int) -> int:
         """The run's step inside a round, when this rank has taken that many. The other ranks are taken to keep pace."""

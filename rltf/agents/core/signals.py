@@ -1,6 +1,7 @@
 """Holds Ctrl-C, SIGTERM and SIGHUP back until the run can stop cleanly, and keeps `sys.exit()` from ending it."""
 
 import contextlib
+import os
 import signal
 import threading
 import traceback
@@ -10,6 +11,8 @@ from typing import Any, Self
 from rltf.errors import RunError
 
 STOP_SIGNALS = [signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+if "OMPI_COMM_WORLD_SIZE" in os.environ:  # On those three, Open MPI kills its ranks at once. This one it passes on.
+    STOP_SIGNALS.append(signal.SIGUSR1)
 
 
 @contextlib.contextmanager

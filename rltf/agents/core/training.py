@@ -17,6 +17,7 @@ from rltf.agents.core.archive import Archive
 from rltf.agents.core.collector import Collector
 from rltf.agents.core.config import AgentConfig
 from rltf.agents.core.environments import Environments
+from rltf.agents.core.eval_budget import affordable_limit, pause_after
 from rltf.agents.core.evaluation import Evaluation
 from rltf.agents.core.progress import Progress
 from rltf.agents.core.signals import DeferredSignals, exit_is_failure
@@ -139,6 +140,11 @@ class Training:
                 f"{label('stretch_schedules')} extends them with the run."
             )
 
+    def score(self, episodes: int, **options: Any) -> Evaluation:
+        """Evaluate at a cost that suits the run's length, also if episodes never end. `options` are `evaluate`'s."""
+        limit = affordable_limit(self._config, self._progress.longest_episode)
+        return self._play(episodes, default_limit=limit, **options)
+
     def mend(self) -> None:
         """After a round that an error ended halfway, keep its whole steps and updates, and start new episodes."""
         if self._torn:
@@ -247,8 +253,11 @@ class Training:
         )
         self._algorithm.hand_over(progress.step, sum(counts))
         progress.step, progress.own_steps, self._torn, envs.finished = sum(counts), envs.steps, False, []
+        for text in envs.notes.values():
+            self._console.note_own(text)
         episodes = sorted(itertools.chain(*finished), key=lambda episode: episode.step)
         if episodes:
+            progress.longest_episode = max(progress.longest_episode, *(episode.length for episode in episodes))
             self._algorithm.after_episodes(episodes)
             with self._archive.writing():
                 self._monitor.add_episodes(episodes)
@@ -263,7 +272,8 @@ class Training:
 
     def _periodic_work(self) -> None:
         config, progress = self._config, self._progress
-        if self._due(progress.last_eval, config.eval_freq) and not self._evaluate():
+        paused = progress.step < progress.next_eval and not progress.last_eval < config.max_steps <= progress.step
+        if self._due(progress.last_eval, config.eval_freq) and not paused and not self._evaluate():
             return
         if self._due(progress.last_log, config.log_freq):
             self._log()
@@ -282,7 +292,7 @@ class Training:
         try:
             if self._ranks.leads:
                 with exit_is_failure("in an evaluation"):
-                    evaluation = self._play(self._config.eval_episodes, stopping=lambda: bool(self._signals.received))
+                    evaluation = self.score(self._config.eval_episodes, stopping=lambda: bool(self._signals.received))
         except Exception as error:
             failure = None if self._signals.stopping_cleanly else error
         except KeyboardInterrupt:
@@ -294,10 +304,11 @@ class Training:
         if not evaluation:
             return False
         self._progress.last_eval, self._saved_here = self._progress.step, False
+        self._progress.next_eval = self._progress.step + pause_after(self._config, evaluation)
         with self._archive.writing():
             self._monitor.add_evaluation(self._progress.step, evaluation.scores)
         self._algorithm.after_evaluation(evaluation)
-        self._archive.keep_if_best(evaluation.return_mean)
+        self._archive.keep_if_best(evaluation.return_mean, evaluation.step_limit, evaluation.cut_short > 0)
         self._call("on_eval", evaluation)
         return True
 
