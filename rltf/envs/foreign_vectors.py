@@ -80,10 +80,10 @@ class BaselinesVector(SameStepVector):
         batch, rewards, dones, infos = self.env.step(actions)
         dones = np.asarray(dones, bool)
         truncated = dones & [bool(info.get("TimeLimit.truncated")) for info in infos]
-        infos = [
-            info | first | {"final_info": info} if done else info
-            for info, first, done in zip(infos, self._reset_infos(), dones, strict=True)
-        ]
+        infos = list(infos)
+        for index in np.flatnonzero(dones):
+            last = infos[index] if truncated[index] else {"terminal_observation": None} | infos[index]
+            infos[index] = last | self._reset_infos()[index] | {"final_info": infos[index]}
         return batch, rewards, dones & ~truncated, truncated, infos
 
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:

@@ -90,14 +90,14 @@ class VectorEnvs(Envs):
         effects: list[Effect | None] = []
         for index, (observation, info) in enumerate(self._first):
             if terminated[index] or truncated[index]:
-                observation, info = self._ending(observation, info, terminated[index])
+                observation, info = self._ending(observation, info)
             self.observations.write(observation, info, self.frames, index, terminated[index])
             effect = Effect(as_reward(rewards[index]), bool(terminated[index]), bool(truncated[index]), info)
             effects.append(None if index in self._resetting else effect)
         self._resetting = set()
         return effects
 
-    def _ending(self, observation: Any, info: dict[str, Any], terminal: bool) -> tuple[Any, dict[str, Any]]:
+    def _ending(self, observation: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """An episode's last observation and info, which must be where the declared mode has them."""
         key = next((key for key in _FINAL_KEYS if key in info), None)
         if self._mode is AutoresetMode.NEXT_STEP and key == "final_obs":
@@ -107,12 +107,12 @@ class VectorEnvs(Envs):
             )
         if self._mode is not AutoresetMode.SAME_STEP:
             return observation, info
-        if key is None and not terminal:
+        if key is None:
             raise UsageError(
-                "the vector environment resets in the step that truncates an episode, so its info must hold the last "
+                "the vector environment resets in the step that ends an episode, so its info must hold the last "
                 "observation, as 'final_obs' or 'terminal_observation'"
             )
-        return info[key] if key else None, info.get("final_info", info)
+        return info[key], info.get("final_info", info)
 
     def _reset_rows(self, **options: Any) -> list[tuple[Any, dict[str, Any]]]:
         return self._rows(*self._streams.call(self.env.reset, **options))
