@@ -3,6 +3,7 @@
 import copy
 import os
 import pickle
+import signal
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,7 +12,7 @@ import pytest
 from rltf import UsageError, backend, distributed, machine
 from rltf.distributed import Ranks
 from rltf.workflows import jobs
-from tests.support import AgentFake, make, run_python
+from tests.support import SMALL_FLAGS, AgentFake, make, newest_checkpoint, run_python, start_python
 
 SMALL, LARGE = (1, False, False, "graph", "float32"), (10**9, True, False, "graph", "float32")
 
@@ -183,7 +184,7 @@ def test_copying_an_agent_names_the_way_to_do_it(duplicate):
 FORKING = """
 import os, signal, rltf
 from rltf.agents import AgentPPO
-from tests.support import make
+from tests.support import SMALL_FLAGS, AgentFake, make, newest_checkpoint, run_python, start_python
 
 agent = make(AgentPPO).train(40)
 action = agent.predict([0, 0])[0]
@@ -207,3 +208,15 @@ def test_a_forked_child_predicts_and_is_told_how_to_train():
     result = run_python("-c", FORKING)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count('multiprocessing.get_context("spawn")') == 3
+
+
+@pytest.mark.slow
+def test_under_open_mpi_the_signal_that_it_passes_on_stops_a_run_and_its_workers_cleanly(monkeypatch):
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "1")
+    flags = [*SMALL_FLAGS, "--env", "CartPole-v1", "--env-workers", "1", "--save-freq", "0", "--model-dir", "run"]
+    with start_python("-u", "-m", "rltf", "train", "dqn", *flags, start_new_session=True) as process:
+        next(line for line in process.stdout if "return_mean" in line)
+        os.killpg(process.pid, signal.SIGUSR1)
+        errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 128 + signal.SIGUSR1, errors
+    assert not newest_checkpoint("run").name.endswith("_step_0")

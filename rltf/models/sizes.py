@@ -12,7 +12,7 @@ from rltf.machine import require_memory
 from rltf.settings import label
 
 BYTES_PER_WEIGHT = 24  # itself, its target, its gradient, two optimizer slots and the acting copy
-BYTES_PER_ACTIVATION = 12  # itself, its gradient and its value in a target network
+BYTES_PER_ACTIVATION = 10  # as measured, with its gradient and its value in a target network
 WEIGHTS_PER_PIXEL = 40  # at least, in the layer after the convolutions
 BYTES_PER_PICK = 24  # of a step for a minibatch: its index, its weight and their copies
 # The settings that give the widths of layers, and those that multiply the outputs. An agent has some of them.
@@ -36,7 +36,7 @@ def require_networks(settings: Any, observations: ObservationSpec, actions: Acti
 
 
 def require_updates(settings: Any, observations: ObservationSpec, actions: ActionSpec) -> None:
-    """Estimate what a round and one update hold. An update's true peak is up to three times the estimate."""
+    """Estimate what a round and one update hold. The update's peak is a rough figure."""
     steps, batch_setting = settings.update_size, "batch_size" if "batch_size" in dict(settings) else "n_steps"
     if rollout := getattr(settings, "rollout_rows", 0) * settings.n_envs:
         steps, batch_setting = min(steps, rollout), batch_setting if settings.batch_size else "n_steps"
@@ -47,7 +47,9 @@ def require_updates(settings: Any, observations: ObservationSpec, actions: Actio
     vector, pixels = _input_sizes(observations)
     quantiles, samples = getattr(settings, "quantiles", 1), getattr(settings, "dueling_samples", 1)
     widths = sum(int(np.sum(getattr(settings, name, 0))) for name in WIDTHS)
-    activations = settings.obs_hist_len * vector + 2 * pixels + quantiles * (actions.size + quantiles)
+    if getattr(settings, "critic_hidden", None) == ():  # The critic is then as wide as the actor.
+        widths += sum(settings.hidden)
+    activations = settings.obs_hist_len * vector + 2 * pixels + quantiles * (actions.size + 3 * quantiles)
     activations += widths * (1 if actions.counts else samples)
     step_bytes = BYTES_PER_ACTIVATION * activations + 2 * settings.obs_hist_len * observations.nbytes
     sizes = _sizes(settings, observations, actions) | {label(batch_setting): steps}
@@ -57,9 +59,10 @@ def require_updates(settings: Any, observations: ObservationSpec, actions: Actio
 @contextlib.contextmanager
 def explaining_exhaustion(settings: Any, raised: type[Exception], *errors: type[Exception]) -> Iterator[None]:
     """For what the estimates miss: turn running out of memory into an error that names the largest settings."""
+    caught: tuple[type[Exception], ...] = (MemoryError, *errors)
     try:
         yield
-    except (MemoryError, *errors) as error:
+    except caught as error:
         names = (*WIDTHS, *FACTORS, "batch_size", "n_steps", "n_envs", "memory_size", "image_size", "ego_crop")
         sizes = _setting_sizes(settings, names)
         largest = ", ".join(sorted(sizes, key=sizes.__getitem__, reverse=True)[:3])
