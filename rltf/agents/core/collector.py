@@ -160,7 +160,7 @@ class Collector:
             state = (self.pending or self._current_state()) | blank
         if state is None or _holds_nan(state):
             state = (self._last_good or {"wrappers": {}}) | blank
-        self.pending, self.failure = state | {"steps": envs.steps, "failed": True}, None
+        self.pending, self.failure = state | {"steps": envs.steps, "interrupted": True}, None
 
     def responds(self) -> bool:
         """Whether the environments can still give their state."""
@@ -199,10 +199,11 @@ class Collector:
             envs.steps = self.pending["steps"]
             envs.load_wrapper_states(self.pending["wrappers"])
             envs.restart(streams)
-        elif self.pending.get("failed"):
+        elif self.pending.get("interrupted"):
             envs.resume(self.pending, streams, replay=False)
+            self._close_episodes(list(envs.all))
             envs.restart(streams)
-            self._console.note_own("An error ended the last episodes, so new ones start and this resume is not exact.")
+            self._console.note_own("The run was cut off in a round, so new episodes start: this resume is not exact.")
         else:
             detours = envs.resume(self.pending, streams, replay=not self._on_hardware)
             self._close_episodes([index for index, detour in detours.items() if detour.restarts])

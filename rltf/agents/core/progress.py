@@ -11,11 +11,22 @@ from rltf.state import Stateful
 class Progress(Stateful):
     """The loop's own state. `Training` moves it on, and the other parts read it."""
 
-    saved = ("step", "target", "last_eval", "last_log", "last_save", "callbacks", "next_eval", "longest_episode")
+    saved = (
+        "step",
+        "target",
+        "last_eval",
+        "last_log",
+        "last_save",
+        "callbacks",
+        "next_eval",
+        "longest_episode",
+        "unsettled",
+    )
 
     def __init__(self, n_envs: int, callbacks: Callbacks) -> None:
         self._n_envs, self._ranks, self.callbacks = n_envs, world(), callbacks
         self.step = 0  # of all ranks, as of the last hand-over
+        self.unsettled = 0  # of those, the steps that a checkpoint from inside a round holds without their hand-over
         self.own_steps = 0  # this rank's share of those
         self.target = 0  # train(steps=N) adds to it, so two calls end where one would
         self.last_eval = self.last_log = self.last_save = 0

@@ -8,12 +8,12 @@ function of its settings alone, whichever thread is faster.
 import contextlib
 import functools
 import itertools
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from rltf.agents.core.algorithm import Algorithm
 from rltf.agents.core.archive import Archive
+from rltf.agents.core.clock_saves import ClockSaves
 from rltf.agents.core.collector import Collector
 from rltf.agents.core.config import AgentConfig
 from rltf.agents.core.environments import Environments
@@ -54,7 +54,7 @@ class Training:
         self.stop_requested = self.running = False
         self._torn = False  # an error ended a round halfway
         self._saved_here = False
-        self._saved_at = 0.0  # by the monotonic clock
+        self._clock_saves = ClockSaves(algorithm, config, archive, console)
 
     def run(self, steps: int | None, callbacks: Any) -> None:
         progress = self._progress
@@ -82,6 +82,9 @@ class Training:
         self._stretch_schedules(target)
         self.mend()
         self._collector.resume()
+        if progress.unsettled:
+            self._algorithm.hand_over(progress.step - progress.unsettled, progress.step)
+            progress.unsettled = 0
         progress.target, self.stop_requested, self.running = target, False, True
         progress.own_steps = self._environments.training.steps
         self._saved_here = all(
@@ -154,7 +157,7 @@ class Training:
     def _run_rounds(self, thread: TrainThread) -> None:
         progress = self._progress
         self._monitor.start_clock()
-        self._saved_at = time.monotonic()
+        self._clock_saves.restart()
         with self._console.bar(progress.step, progress.target) as bar:
             self._periodic_work()  # What a signal made the last call leave undone.
             while not self._stopping() and progress.step < progress.target:
@@ -180,16 +183,21 @@ class Training:
         last_step = target + self._config.longest_overrun(target)
 
         def halted() -> bool:
-            return thread.failed or (on_hardware and (self._signals.received is not None or envs.steps >= last_step))
+            if thread.failed or not on_hardware:
+                return thread.failed
+            self._clock_saves.after_step(envs)
+            return self._signals.received is not None or envs.steps >= last_step
 
         def take(rows: int) -> None:
             collector.collect(rows, keep_steps, halted)
 
         algorithm.make_room(target)
+        with self._watching_environments():
+            self._clock_saves.prepare_round(envs)
         self._torn, self._saved_here = True, False
         collector.take_steps()  # those of a round that failed
         try:
-            with envs.own_random():
+            with envs.own_random(), self._clock_saves.round():
                 learn = algorithm.learn if algorithm.can_learn() else None
                 thread.run_round(learn, lambda: algorithm.collect(take, thread), algorithm.follows)
         except KeyboardInterrupt as interrupt:
@@ -205,7 +213,8 @@ class Training:
             self._call("on_steps", steps)
         for episode in episodes:
             self._call("on_episode", episode)
-        self._save_by_the_clock()
+        with self._watching_environments():
+            self._clock_saves.at_hand_over()
         return True
 
     def _end_failed_round(self, failure: Exception | None) -> bool:
@@ -262,13 +271,6 @@ class Training:
             with self._archive.writing():
                 self._monitor.add_episodes(episodes)
         return episodes
-
-    def _save_by_the_clock(self) -> None:
-        """The first rank's clock decides. Neither callbacks nor `save_freq` learn of such a checkpoint."""
-        if self._ranks.leaders(0 < 60 * self._config.save_minutes <= time.monotonic() - self._saved_at):
-            with self._watching_environments():
-                self._archive.checkpoint()
-            self._saved_at = time.monotonic()
 
     def _periodic_work(self) -> None:
         config, progress = self._config, self._progress
@@ -329,7 +331,7 @@ class Training:
         self._saved_here = True
         with self._watching_environments():
             path = self._archive.checkpoint()
-        self._saved_at = time.monotonic()
+        self._clock_saves.restart()
         if path:
             self._call("on_checkpoint", path)
 

@@ -236,7 +236,8 @@ class OnPolicyAgent(PolicyAgent):
         self._lessons.append(Lesson(row, steps, streams, measured, learned))
 
     def _can_learn_on_hardware(self) -> bool:
-        self.rows_learned = max(self.rows_learned, self.memory.first_whole)
+        oldest_safe = self.memory.head - self.longest_episode - self.round_rows  # that this round leaves whole
+        self.rows_learned = max(self.rows_learned, self.memory.first_whole, oldest_safe)
         self.follows = 0 if self.config.overlap or self.environments.training.lengths[0] else 1
         self._rows_to_learn = self._whole_rollouts(self.memory.head - 1)  # The newest step lacks the frame after it.
         return bool(self.follows or self._rows_to_learn)

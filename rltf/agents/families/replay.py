@@ -58,4 +58,5 @@ class ReplayAgent(Agent):
         config = self.config
         target = max(target, config.max_steps)
         last_round = min(self.round_rows, config.longest_overrun(target)) if config.realtime else self.round_rows
-        return self.rows_seen + math.ceil(max(target - self.step, 0) / config.total_envs) + last_round
+        held = self.rows_seen + self.progress.unsettled
+        return held + math.ceil(max(target - self.step, 0) / config.total_envs) + last_round
