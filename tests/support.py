@@ -4,6 +4,7 @@ import csv
 import importlib.util
 import math
 import os
+import platform
 import shlex
 import subprocess
 import sys
@@ -24,7 +25,8 @@ from rltf.monitoring.monitor import MACHINE_COLUMNS
 from rltf.state import same_state
 
 needs_box2d = pytest.mark.skipif(
-    sys.version_info >= (3, 14) and not importlib.util.find_spec("Box2D"), reason="Box2D has no wheel for this Python"
+    (sys.version_info >= (3, 14) or platform.machine() == "aarch64") and not importlib.util.find_spec("Box2D"),
+    reason="Box2D has no wheel for this Python or machine",
 )
 ROOT = Path(__file__).resolve().parents[1]
 SMALL = {

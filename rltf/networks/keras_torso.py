@@ -9,7 +9,7 @@ from rltf.errors import UsageError
 from rltf.networks.inputs import Inputs, InputShape
 from rltf.networks.layers import Layout, Params, Role, constant
 from rltf.networks.ops import Array, Ops
-from rltf.streams import seeded_random
+from rltf.streams import GLOBAL_GENERATORS, seeded_random
 
 
 class KerasTorso:
@@ -22,7 +22,7 @@ class KerasTorso:
     def __init__(self, layout: Layout, name: str, inputs: InputShape, network: Any, seed: int) -> None:
         """`network` is a Keras model, or a function that makes one, which is then initialised from `seed`."""
         shapes = [image.shape for image in inputs.images] + ([(inputs.vector,)] if inputs.vector else [])
-        with seeded_random(seed):  # Keras draws its initialisers' seeds from there.
+        with GLOBAL_GENERATORS.turn(), seeded_random(seed):  # Keras draws its initialisers' seeds from there.
             model = network if isinstance(network, tf.keras.layers.Layer) or not callable(network) else network()
             if not isinstance(model, tf.keras.layers.Layer):
                 raise UsageError(f"network must be a Keras model or a function that makes one, not {model!r}")
