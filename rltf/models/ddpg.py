@@ -13,9 +13,7 @@ SATURATED = 3  # tanh's slope is 0.01 there
 class DDPGSettings(ActorCriticSettings):
     """DDPG"""
 
-    saturation_cost: float = setting(
-        0.0, "weight of the actor's squared outputs beyond 3, before tanh; with pictures, 0.1", ge=0
-    )
+    saturation_cost: float = setting(0.1, "weight of the actor's squared outputs beyond 3, before tanh", ge=0)
 
 
 class DDPG(ActorCritic):

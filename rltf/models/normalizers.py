@@ -1,4 +1,4 @@
-"""Running statistics of observations, rewards and returns."""
+"""Normalisers of rewards and of returns."""
 
 from __future__ import annotations
 
@@ -7,54 +7,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from rltf.backend import mean_over_ranks, tf
-from rltf.distributed import world
 from rltf.memory.store import RUNNING, SKIPPED
 from rltf.models.returns import accumulate
+from rltf.models.running import RewardLimit, RunningMoments
 from rltf.networks import Weights
 from rltf.state import State, Stateful
 
 
-def pooled_moments(values: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
-    """The count, mean and summed squared deviation of [count, size] values, over all training ranks."""
-    sums = world().sum(np.append(values.sum(axis=0, dtype=np.float64), len(values)))
-    mean = sums[:-1] / max(sums[-1], 1)
-    centred = values - mean
-    return int(sums[-1]), mean, world().sum((centred * centred).sum(axis=0))
-
-
-class RunningMoments(Stateful):
-    """The mean and deviation of everything seen, by the pairwise update of Chan et al. 1979."""
-
-    saved = ("count", "mean", "variance")
-
-    def __init__(self, size: int) -> None:
-        self.count, self.mean, self.variance = 0, np.zeros(size), np.zeros(size)
-
-    @property
-    def std(self) -> np.ndarray:
-        """At least the rounding error of float32, so that a constant's last bits are not blown up into a signal."""
-        return np.maximum(np.sqrt(self.variance), 1e-7 * np.abs(self.mean) + 1e-12)
-
-    def update(self, values: np.ndarray) -> None:
-        """`values` is [count, size]. Those of all training ranks are taken in together."""
-        count, mean, scatter = pooled_moments(values)
-        if not count:
-            return
-        total, shift = self.count + count, mean - self.mean
-        squares = self.variance * self.count + scatter + shift * shift * (self.count * count / total)
-        self.count, self.mean, self.variance = total, self.mean + shift * (count / total), squares / total
-
-
 class RewardScale(Stateful):
-    """The running deviation of the discounted sum of rewards, which is kept along time for each environment.
+    """The running standard deviation of the discounted sum of rewards, which is kept along time for each environment.
 
     It is at least `least_share` of that sum's mean, so that rewards which never vary are not divided by nothing.
     """
 
-    saved = ("moments", "sums")
+    saved: tuple[str, ...] = ("moments", "sums")
 
     def __init__(self, gamma: float, least_share: float = 0.0) -> None:
         self._gamma, self._least_share = gamma, least_share
+        self.forget()
+
+    def forget(self) -> None:
         self.moments, self.sums = RunningMoments(1), np.zeros(0)
 
     @property
@@ -73,6 +45,32 @@ class RewardScale(Stateful):
         sums = accumulate(real * reward.astype(np.float64), np.vstack([np.ones(end.shape[1]), kept[:-1]]), first)
         self.sums = sums[-1] * kept[-1]
         self.moments.update(sums[real][:, None])
+
+
+class RewardNormalizer(RewardScale):
+    """Rewards as a policy-gradient model learns from them: within their limit and, if `normalize`, scaled."""
+
+    saved = (*RewardScale.saved, "limit")
+
+    def __init__(self, gamma: float, normalize: bool, clip_rewards: bool) -> None:
+        super().__init__(gamma, least_share=0.1)
+        self._normalize, self.limit = normalize, RewardLimit(clip_rewards)
+
+    def track(self, reward: np.ndarray, end: np.ndarray) -> None:
+        """Take in new steps, [time, environment]."""
+        largest_so_far = min(self.limit.largest[-1], self.limit.limit)
+        self.limit.update(reward)
+        if self.limit.is_outlier(largest_so_far):  # It came before there was any other to compare it with.
+            self.forget()
+        if self._normalize:
+            self.update(self._clip(reward), end, episodic=True)
+
+    def __call__(self, reward: np.ndarray) -> np.ndarray:
+        """Unlike Baselines, it does not clip the quotient, which would undervalue rewards that are large and rare."""
+        return self._clip(reward) / self.std
+
+    def _clip(self, reward: np.ndarray) -> np.ndarray:
+        return reward.clip(-self.limit.limit, self.limit.limit)
 
 
 class ReturnScale:

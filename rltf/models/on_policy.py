@@ -13,9 +13,9 @@ from rltf.envs.observations import batch_size
 from rltf.memory.rollouts import Rollout
 from rltf.memory.segments import weighted_mean
 from rltf.memory.store import RUNNING, SKIPPED, TERMINATED
-from rltf.models.normalizers import pooled_moments
 from rltf.models.policy import PolicyModel, PolicySettings
 from rltf.models.returns import explained_variance, generalized_advantages
+from rltf.models.running import pooled_moments
 from rltf.models.tracing import Traced, map_arrays
 from rltf.networks import Inputs
 from rltf.settings import setting

@@ -11,7 +11,7 @@ from rltf.backend import tf
 from rltf.errors import UsageError
 from rltf.models.distributions import MASKED, Categorical, Gaussian
 from rltf.models.model import Model
-from rltf.models.normalizers import RewardScale
+from rltf.models.normalizers import RewardNormalizer
 from rltf.models.settings import ModelSettings, chain_size
 from rltf.networks import Inputs, Layout, Network
 from rltf.networks.cells import CELLS
@@ -111,7 +111,9 @@ class PolicyModel(Model):
         self.network = self.acting = self.weights(network_type(self, critic_outputs))
         self.opt = self.optimizer("total", self.network, self.settings.lr, keyword="opt_conf")
         self.ent_coef = self.scheduled("ent_coef", self.settings.ent_coef)
-        self.reward_scale = RewardScale(self.settings.gamma, least_share=0.1)
+        self.reward_scale = RewardNormalizer(
+            self.settings.gamma, self.settings.normalize_rewards, self.settings.clip_rewards
+        )
 
     def reset_deviation(self) -> None:
         """To `initial_std`, in the trained network and its copies."""
@@ -121,13 +123,10 @@ class PolicyModel(Model):
                 weights.load_state_dict(params | {name: np.full_like(params[name], np.log(self.settings.initial_std))})
 
     def track_rewards(self, reward: np.ndarray, end: np.ndarray) -> None:
-        """Take new steps, [time, environment], into the statistics that `scale_rewards` divides by."""
-        if self.settings.normalize_rewards:
-            self.reward_scale.update(self._clip_rewards(reward), end, episodic=True)
+        self.reward_scale.track(reward, end)
 
     def scale_rewards(self, reward: np.ndarray) -> np.ndarray:
-        """Unlike Baselines, it does not clip the result, which would undervalue rewards that are large and rare."""
-        return self._clip_rewards(reward) / self.reward_scale.std
+        return self.reward_scale(reward)
 
     def distribution(self, ops: Ops, statistics: Array) -> Categorical | Gaussian:
         spec = self.action_spec
@@ -167,6 +166,3 @@ class PolicyModel(Model):
 
     def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
         raise UsageError("this agent learns the values of observations and not of actions; call value(obs)")
-
-    def _clip_rewards(self, reward: np.ndarray) -> np.ndarray:
-        return reward.clip(-1, 1) if self.settings.clip_rewards else reward

@@ -73,7 +73,7 @@ class RND(PPO):
             raise UsageError(f"{label('attention')} needs pictures of at least 36x36, and the built-in convolutions")
         self.architecture = dataclasses.replace(architecture, attention=settings.attention)
         super().build()
-        self.whitener = Whitener(self.observations)
+        self.whitener = Whitener(self.observations, settings)
         self.bonus_scale = RewardScale(settings.intrinsic_gamma)
         history, actions = (settings.obs_hist_len, self.actions) if settings.dynamics else (1, 0)
         self.target = self.weights(Embedding(self.whitener.shape(1), settings.rnd_features)).frozen_copy()

@@ -8,7 +8,7 @@ import numpy as np
 from rltf.distributed import world
 from rltf.envs.observations import Frames, ObservationSpec, batch_size
 from rltf.models.encoder import Encoder
-from rltf.models.normalizers import RunningMoments
+from rltf.models.running import RunningMoments, TrimmedMoments
 from rltf.models.settings import ModelSettings
 from rltf.networks import Inputs, InputShape
 from rltf.networks.ops import NumpyOps
@@ -18,16 +18,21 @@ LIMIT = np.float32(5)  # deviations, as in the paper
 
 
 class Whitener(Stateful):
-    """Standardises every entry of every Box, pixels too, and clips it. Categories stay one-hot; a view is left out."""
+    """Standardises every entry of every Box, pixels too, and clips it. Categories stay one-hot; a view is left out.
+
+    Unlike the policy's encoder, it magnifies a change in an entry that has been constant, since that is novelty.
+    """
 
     saved = ("count", "moments")
 
-    def __init__(self, observations: ObservationSpec) -> None:
+    def __init__(self, observations: ObservationSpec, settings: ModelSettings) -> None:
         self._observations = copy.copy(observations)
         self._observations.leaves = leaves = [leaf for leaf in observations.leaves if not leaf.view]
         self._boxes = [leaf for leaf in leaves if leaf.is_box]
         self._encoders: dict[int, Encoder] = {}
-        self.count, self.moments = 0, [RunningMoments(leaf.size) for leaf in self._boxes]
+        self._pad_images, robust = settings.pad_images, settings.observation_scaling == "robust"
+        kinds = [TrimmedMoments if robust and not leaf.image_axes else RunningMoments for leaf in self._boxes]
+        self.count, self.moments = 0, [kind(leaf.size) for kind, leaf in zip(kinds, self._boxes, strict=True)]
 
     def __call__(self, stacks: Frames) -> Inputs:
         whitened = {leaf.name: stacks[leaf.name] for leaf in self._observations.leaves}
@@ -51,6 +56,6 @@ class Whitener(Stateful):
 
     def _encoder(self, history: int) -> Encoder:
         if history not in self._encoders:
-            settings = ModelSettings(obs_hist_len=history, normalize_observations=False)
+            settings = ModelSettings(obs_hist_len=history, normalize_observations=False, pad_images=self._pad_images)
             self._encoders[history] = Encoder(self._observations, settings)
         return self._encoders[history]

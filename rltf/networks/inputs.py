@@ -17,6 +17,7 @@ class Inputs(NamedTuple):
 class ImageShape:
     shape: tuple[int, int, int]
     scale: float  # brings pixels into [-1, 1]
+    padded: bool = True  # whether the convolutions add the rows and columns that their last windows lack
 
 
 @dataclass(frozen=True)

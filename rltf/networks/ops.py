@@ -14,6 +14,7 @@ LAYER_NORM_EPSILON = 1e-5
 LEAK = 0.2
 PART_SIZE, MOST_PARTS = 32, 8
 _ZERO = np.zeros((), np.float32)  # NumPy takes longer to convert a Python number than to do a small layer's sums.
+_LARGEST_EXCESS = np.array(1e30, np.float32)  # in the place of an overflow
 _HALF = np.array(0.5, np.float32)
 
 
@@ -65,6 +66,17 @@ class NumpyOps:
 
     def clip(self, x: Array, low: Array, high: Array) -> Array:
         return np.minimum(np.maximum(x, low), high)
+
+    def compress(self, x: Array, low: Array, high: Array) -> Array:
+        inner = self.clip(x, low, high)
+        if inner.tobytes() == x.tobytes():  # the usual case, and the fastest way to tell
+            return inner
+        return inner + np.sign(x) * np.log1p(np.minimum(np.abs(x - inner), _LARGEST_EXCESS))
+
+    def brighten(self, image: Array, ceiling: Array, gain: Array) -> Array:
+        if image.dtype != np.uint8:
+            return self.clip(image, -ceiling, ceiling) * gain
+        return image if gain == 1 else np.minimum(image, np.uint8(ceiling)) * np.uint8(gain)
 
     def dense(self, x: Array, kernel: Array, bias: Array, exact: bool) -> Array:
         product = x.dot(kernel)
@@ -146,6 +158,19 @@ class TensorOps:
 
     def clip(self, x: Array, low: Array, high: Array) -> Array:
         return tf.minimum(tf.maximum(x, low), high)
+
+    def compress(self, x: Array, low: Array, high: Array) -> Array:
+        """`x` between `low` and `high`, which lie on either side of 0. Beyond them it grows as a logarithm."""
+        inner = self.clip(x, low, high)
+        growth = tf.math.log(1 + tf.minimum(tf.abs(x - inner), _LARGEST_EXCESS))
+        return inner + tf.where(x < 0, -growth, growth)
+
+    def brighten(self, image: Array, ceiling: Array, gain: Array) -> Array:
+        """The image, clipped to `ceiling` and multiplied by `gain`, in its own type."""
+        if image.dtype != tf.uint8:
+            return self.clip(image, -ceiling, ceiling) * gain
+        ceiling_byte, gain_byte = tf.cast(ceiling, tf.uint8), tf.cast(gain, tf.uint8)
+        return tf.cond(gain == 1, lambda: image, lambda: tf.minimum(image, ceiling_byte) * gain_byte)
 
     def dense(self, x: Array, kernel: Array, bias: Array, exact: bool) -> Array:
         dtype = "float32" if exact else self._precision

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 
+from rltf.backend import tf
 from rltf.envs.observations import SMALLEST_IMAGE
 from rltf.networks.attention import AugmentedConv
 from rltf.networks.inputs import ImageShape, Inputs, InputShape
@@ -30,13 +31,26 @@ class TorsoStyle:
         return 50 if self.bottleneck else 512
 
 
+def _covered_side(side: int, windows: tuple[Window, ...]) -> int:
+    """The least length, of at least `side`, of which these convolutions leave no pixel out."""
+    if not windows:
+        return side
+    _, size, stride = windows[0]
+    positions = _covered_side(math.ceil(max(side - size, 0) / stride) + 1, windows[1:])
+    return (positions - 1) * stride + size
+
+
 class Convolutions:
     """DQN's three (Mnih et al. 2015, Methods), flattened to `features`."""
 
     def __init__(self, layout: Layout, name: str, image: ImageShape, style: Style, attention: bool = False) -> None:
         whole, shape, self._scale = min(image.shape[:2]) >= SMALLEST_IMAGE, image.shape, image.scale
+        windows = DQN_WINDOWS if whole else SMALL_WINDOWS
+        rows, columns = (_covered_side(side, windows) - side if image.padded else 0 for side in shape[:2])
+        self._padding = ((0, 0), (0, rows), (0, columns), (0, 0)) if rows or columns else None
+        shape = shape[0] + rows, shape[1] + columns, shape[2]
         self._layers: list[tuple[Conv | AugmentedConv, Finish]] = []
-        for index, window in enumerate(DQN_WINDOWS if whole else SMALL_WINDOWS):
+        for index, window in enumerate(windows):
             part = f"{name}/conv{index}"
             augmented = attention and whole and index > 0
             conv = AugmentedConv(layout, part, shape, window) if augmented else Conv(layout, part, shape[2], window)
@@ -51,6 +65,8 @@ class Convolutions:
         return self._apply(ops, params, x, maps)
 
     def _apply(self, ops: TensorOps, params: Params, x: Array, maps: list[Array] | None) -> Array:
+        if self._padding:
+            x = tf.pad(x, self._padding)
         for index, (conv, finish) in enumerate(self._layers):
             x = (
                 conv(ops, params, x, 1.0 if index else self._scale)

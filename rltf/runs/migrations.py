@@ -6,6 +6,10 @@ from rltf.state import State
 
 
 def _from_1(state: State) -> State:
+    """Format 1 clipped its standardised observations, and padded no image."""
+    if "config" in state:  # Under MPI, only the first rank's part has these two.
+        state["config"] |= {"observation_scaling": "clipped", "pad_images": False}
+        state["encoder"] = {"moments": state["encoder"]}
     return state
 
 

@@ -3,7 +3,7 @@ import pytest
 
 from rltf.agents import AgentDDPG
 from rltf.backend import tf
-from rltf.models.normalizers import RunningMoments
+from rltf.models.running import RunningMoments
 from tests.support import AgentFake, FakeModel, make, own, record, stored_steps
 
 

@@ -1,0 +1,122 @@
+"""Every agent learns from signals as plants give them: constants, rare cues, faulty readings, dim or odd images."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from tests.conformance.test_learning import learner, with_defaults
+from tests.support import Cue, actions_for, assert_same_run, make, own, reload
+
+
+def vector(size):
+    return spaces.Box(-np.inf, np.inf, (size,))
+
+
+class Faulty(Cue):
+    """At step `at`, the second entry of the observation is `reading`, and the reward is `reward`, where given."""
+
+    def __init__(self, actions, at, reading=None, reward=None):
+        super().__init__(actions, vector(2), lambda cue: np.float32([0, cue]))
+        self.at, self.reading, self.reward, self.steps = at, reading, reward, 0
+
+    def reset(self, **keywords):
+        obs, info = super().reset(**keywords)
+        return np.float32([0, self.reading]) if self.reading and self.steps == self.at else obs, info
+
+    def step(self, action):
+        self.steps += 1
+        obs, reward, *rest = super().step(action)
+        return obs, self.reward if self.reward and self.steps == self.at else reward, *rest
+
+    def state_dict(self):
+        return {"steps": self.steps}
+
+    def load_state_dict(self, state):
+        self.steps = state["steps"]
+
+
+def test_a_feature_that_never_varied_moves_no_action(agent_type):
+    env = Cue(actions_for(agent_type), vector(5), lambda cue: np.float32([cue, 1, 1, 0, 0]))
+    agent = make(agent_type, env).train(140)
+    obs = np.float32([[1, 1, 1, 0, 0], [1, 1.0001, 0.9999, 1e-4, -1e-4], [1, 1, 1, 1e-9, 1e-9]])
+    assert agent.predict(obs)[0] == pytest.approx(agent.predict(obs[[0, 0, 0]])[0], abs=1e-6)
+    assert agent.value(obs) == pytest.approx([agent.value(obs[0])] * 3, abs=1e-6)
+    assert agent.value(np.float32([0, 1, 1, 0, 0])) != pytest.approx(agent.value(obs[0]), abs=1e-6)
+
+
+@pytest.mark.slow
+def test_rare_cues_far_out_in_the_tail_stay_distinct(agent_type):
+    class Rare(Cue):
+        share = 0.02
+
+        def reset(self, **keywords):
+            obs, info = super().reset(**keywords)
+            self.shown = self.np_random.random() < self.share
+            return obs * self.shown, info
+
+        def step(self, action):
+            obs, reward, *rest = super().step(action)
+            return obs, reward * self.shown, *rest
+
+    env = Rare(actions_for(agent_type), vector(1), lambda cue: np.float32([2 + cue]))
+    agent = learner(agent_type, env, 20_000)
+    env.share = 1
+    assert agent.evaluate(40).return_mean > 0.75  # Without telling them apart, 0.5.
+
+
+@pytest.mark.parametrize("at", [pytest.param(3, marks=pytest.mark.slow), 333])
+def test_learning_recovers_from_a_wild_reading_and_a_wild_reward(agent_type, at):
+    agent = learner(agent_type, Faulty(actions_for(agent_type), at, reading=65535, reward=-1e6), 2000)
+    notes = " ".join(agent.console.notes)
+    assert f"At step {at}, obs[1] was 65535" in notes and f"At step {at}, the reward was -1e+06" in notes
+    assert agent.evaluate(20).return_mean > 0.85
+
+
+@pytest.mark.slow
+def test_a_run_with_a_wild_reward_repeats_in_one_thread_and_after_a_restore(agent_type):
+    def env():
+        return Faulty(actions_for(agent_type), 130, reading=65535, reward=-1e6)
+
+    make(agent_type, env).train(140).save("run")
+    assert_same_run(reload(agent_type, "run", env).train(), make(agent_type, env, threaded=False).train())
+
+
+@pytest.mark.slow
+def test_a_rare_large_reward_keeps_its_weight(agent_type):
+    class Lottery(Cue):
+        """One step in 40 pays 100,000 times as much as the others."""
+
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            return self.show(0), 40.0 if self.steps % 40 == 0 else 4e-4, True, False, {}
+
+    env = Lottery(actions_for(agent_type), vector(1), lambda cue: np.zeros(1, np.float32))
+    agent = learner(agent_type, env, 4000, **own(agent_type, huber_loss=False, clip_global_norm=0.0))
+    assert agent.value(np.zeros(1)) == pytest.approx(1, rel=0.3)
+
+
+def newest_row(cue):
+    window = np.full((50, 40), 0.5, np.float32)
+    window[-1] = cue
+    return window
+
+
+def cell_codes(cue):
+    grid = np.ones((36, 36), np.uint8)
+    grid[(slice(12), slice(-12, None))[cue]] = 3
+    return grid
+
+
+IMAGES = {
+    "newest row": (spaces.Box(0, 1, (50, 40)), newest_row),
+    "cell codes": (spaces.Box(0, 255, (36, 36), np.uint8), cell_codes),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", IMAGES)
+def test_a_cue_is_read_from_an_images_edge_and_from_a_dim_one(agent_type, name):
+    agent = with_defaults(agent_type, Cue(actions_for(agent_type), *IMAGES[name]), 1000)
+    assert agent.evaluate(20).return_mean > 0.85
