@@ -1,5 +1,6 @@
 """The store, read as n-step transitions."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +42,8 @@ class ReplayBuffer(StepStore):
     ) -> None:
         self._rows = -(-size // len(action))
         super().__init__(self._rows + spare_rows + obs_hist_len, frame, action, obs_hist_len)
-        self._n_step, self._gamma, self._clip_rewards = n_step, gamma, clip_rewards
+        self._n_step, self._gamma = n_step, gamma
+        self.reward_limit = 1.0 if clip_rewards else math.inf  # Sampled rewards are clipped to this size.
         self._published: range | None = None
 
     def __len__(self) -> int:
@@ -81,7 +83,7 @@ class ReplayBuffer(StepStore):
 
     def _rewards(self, cells: np.ndarray) -> np.ndarray:
         rewards = self._take(self._reward, cells)
-        return rewards.clip(-1, 1) if self._clip_rewards else rewards
+        return rewards.clip(-self.reward_limit, self.reward_limit) if self.reward_limit < math.inf else rewards
 
     def _window(self) -> range:
         return self._whole_cells() if self._published is None else self._published
