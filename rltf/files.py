@@ -20,6 +20,20 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def is_at(descriptor: int, path: Path) -> bool:
+    """Whether `path` still names this open file or folder."""
+    try:
+        return os.path.samestat(os.fstat(descriptor), path.stat())
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
+def locate(descriptor: int) -> Path | None:
+    """Where an open folder is now, or None if it was deleted or the system cannot tell. Only Linux can."""
+    path = Path(os.path.realpath(f"/proc/self/fd/{descriptor}"))
+    return path if is_at(descriptor, path) else None
+
+
 @contextlib.contextmanager
 def replacing(path: Path, mode: str = "wb", **options: Any) -> Iterator[IO[Any]]:
     """A file that takes the place of `path` once it is whole and on the disk."""

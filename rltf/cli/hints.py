@@ -1,8 +1,10 @@
 """Commands to print for the user to paste, and other advice."""
 
+import contextlib
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -15,8 +17,11 @@ def command_line(*words: str) -> str:
     """It works in the user's shell, whether or not the virtual environment is active there."""
     found = shutil.which("rltf")
     on_path = found is not None and Path(found).parent == Path(sys.executable).parent
-    program = ["rltf"] if on_path else [min(sys.executable, os.path.relpath(sys.executable), key=len), "-m", "rltf"]
-    return shlex.join([*program, *words])
+    python = sys.executable
+    with contextlib.suppress(ValueError):  # On Windows, no relative path leads to another drive.
+        python = min(python, os.path.relpath(python), key=len)
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join([*(["rltf"] if on_path else [python, "-m", "rltf"]), *words])
 
 
 def import_flags(agent: Agent) -> list[str]:

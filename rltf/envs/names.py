@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import importlib
+import importlib.util
 import re
 import sys
 import warnings
 from collections.abc import Callable
+from importlib.machinery import PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -29,12 +31,33 @@ def module_of(name: str) -> str | None:
     return name.partition(":")[0] if ":" in name else None
 
 
+def check_module_name(name: str) -> str:
+    if not re.fullmatch(r"\w[\w-]*(\.[\w-]+)*", name) or name.endswith(".py"):
+        raise UsageError(f"{name!r} is not a module's name; write envs.robot for the file envs/robot.py")
+    return name
+
+
+def _reach_working_directory(package: str) -> None:
+    """Put the working directory on `sys.path` if it holds this package, which may then import its neighbours.
+
+    It comes last, so that no file in it can stand in for an installed package. The exception is the user's own copy
+    of an installed package, unless the directory is a run's, which may be somebody else's.
+    """
+    here = str(Path.cwd())
+    if here in sys.path or package in sys.modules or not (local := PathFinder.find_spec(package, [here])):
+        return
+    installed = importlib.util.find_spec(package)
+    if installed is None or installed.origin is None:
+        sys.path.append(here)
+    elif local.origin not in (None, installed.origin) and not (
+        Path("config.toml").exists() and Path("checkpoints").exists()
+    ):
+        sys.path.insert(0, here)
+
+
 def import_module(name: str) -> ModuleType:
     """Import a user's module, which may lie in the working directory."""
-    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name) or name.endswith(".py"):
-        raise UsageError(f"{name!r} is not a module's name; write envs.robot for the file envs/robot.py")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
+    _reach_working_directory(check_module_name(name).partition(".")[0])
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

@@ -5,87 +5,162 @@ import csv
 import io
 import itertools
 import os
+import re
+import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
-from rltf.files import replacing
+from rltf.files import is_at, replacing
 from rltf.state import Stateful
+
+# What the user has typed into a log in another encoding is written back as it was.
+_TEXT: dict[str, Any] = {"encoding": "utf-8", "errors": "surrogateescape", "newline": ""}
+_NUMBER = re.compile(r"[-+.\de]*|nan|-?inf")
 
 
 class CsvLog(Stateful):
-    """Kept in memory until it is attached to a file. Its state is a position: how many rows, and which columns."""
+    """Kept in memory until it is attached to a file. Its state is a position: how many rows, and which columns.
+
+    The file may have more columns than `columns`. Those are the user's, and are kept.
+    """
 
     saved = ("columns", "count")
 
     def __init__(self, columns: Sequence[str], kept: bool = True) -> None:
         """One that is not `kept` only learns of its columns."""
         self.columns, self.count, self._kept = list(columns), 0, kept
-        self._path: Path | None = None
+        self._first_columns = tuple(columns)  # Every whole row has at least as many cells.
+        self.path: Path | None = None
+        self._header = list(columns)
         self._file: IO[str] = io.StringIO()
         self._write(self._file, [])
 
     def append(self, rows: Sequence[Mapping[str, float]]) -> None:
-        if new := [name for name in dict.fromkeys(itertools.chain(*rows)) if name not in self.columns]:
-            self.columns += new
-            self._move(self._rows(), self._path)
+        self._take_edits()
+        self._add_columns(itertools.chain(*rows))
         rows = rows if self._kept else []
         csv.writer(self._file, lineterminator="\n").writerows(
-            [row.get(name, "") for name in self.columns] for row in rows
+            [row.get(name, "") for name in self._header] for row in rows
         )
         self._file.flush()
         self.count += len(rows)
 
+    def move_cells(self, source: str, target: str) -> None:
+        """Move the values that the column `source` has so far to the column `target`."""
+        self._add_columns([source, target])
+        old, new = self._header.index(source), self._header.index(target)
+
+        def moved(row: list[str]) -> list[str]:
+            row[old], row[new] = "", row[old] or row[new]
+            return row
+
+        self._rewrite(map(moved, self._rows()), self.path)
+
     def attach(self, path: Path) -> None:
         """Write the log to a file, and append to that from now on."""
-        self._move(self._rows(), path)
+        self._rewrite(self._rows(), path)
 
     def copy_to(self, path: Path) -> None:
-        with replacing(path, "w", encoding="utf-8", newline="") as file:
+        with replacing(path, "w", **_TEXT) as file:
             self._write(file, self._rows())
 
     def rewind(self, source: Path, in_place: bool) -> int:
         """Take a file's rows up to this log's position, dropping later and torn ones. Returns how many it lacked."""
         expected = self.count
-        readable = source.exists() and all(self.columns[0] in row for row in itertools.islice(_read(source), 1))
-        if in_place and source.exists() and not readable:  # Some other program has saved it in a dialect of its own.
-            source.rename(source.with_name(f"{source.name}.{int(time.time())}.bak"))
-        rows = itertools.islice(_read(source), expected) if readable else iter(())
-        self._move(rows, source if in_place else None)
+        self._take(source, in_place, expected)
         return expected - self.count
 
     def sync(self) -> None:
-        if self._path:
+        if self.path:
             os.fsync(self._file.fileno())
 
     def close(self) -> None:
         with contextlib.suppress(OSError):  # Every row was flushed when it came, so this error has been raised before.
             self._file.close()
 
-    def _rows(self) -> Iterator[dict[str, str]]:
-        if isinstance(self._file, io.StringIO):
-            return csv.DictReader(io.StringIO(self._file.getvalue()))
-        assert self._path
-        return _read(self._path)
+    def _take_edits(self) -> None:
+        """If another program has replaced or rewritten the file, go on from that version. A deleted one is put back."""
+        if not self.path:
+            return
+        if not self.path.exists():
+            self.attach(self.path)
+        elif not is_at(self._file.fileno(), self.path) or self.path.stat().st_size != self._file.tell():
+            size = None
+            while size != (size := self.path.stat().st_size):  # That program may still be writing.
+                time.sleep(0.2)
+            self._take(self.path, in_place=True, limit=None)
 
-    def _move(self, rows: Iterable[Mapping[str, str]], path: Path | None) -> None:
-        self.close()
-        if path is None:
-            self._file = io.StringIO()
-            self.count = self._write(self._file, rows)
-        else:
-            with replacing(path, "w", encoding="utf-8", newline="") as file:
+    def _take(self, source: Path, in_place: bool, limit: int | None) -> None:
+        """Make the first `limit` rows of a file the log's. If that loses anything of the user's, a .bak is kept."""
+        with contextlib.closing(self._read(source)) as rows:
+            header = next(rows, [])
+            # Otherwise some other program has saved it in a dialect of its own.
+            readable = self._first_columns[0] in header
+            limit = limit if readable else 0
+            filled = {index for row in itertools.islice(rows, limit) for index, cell in enumerate(row) if cell}
+            # The log's own columns from after its position are empty so far, and are left out.
+            header += [""] * (max(filled, default=0) + 1 - len(header))
+            kept = [index for index, name in enumerate(header) if name in self.columns or index in filled]
+            users = {index for index in kept if header[index] not in self.columns}
+            loses = any(
+                cell and (index in users or not _NUMBER.fullmatch(cell))
+                for row in rows
+                for index, cell in enumerate(row)
+            )
+        if in_place and source.exists() and (loses or not readable):
+            shutil.copyfile(source, source.with_name(f"{source.name}.{time.time_ns()}.bak"))
+        self._header = [header[index] for index in kept]
+        self._header += [name for name in self.columns if name not in self._header]
+
+        def taken() -> Iterable[list[str]]:
+            with contextlib.closing(self._read(source)) as rows:
+                for row in itertools.islice(rows, 1, None if limit is None else limit + 1):
+                    yield [row[index] if index < len(row) else "" for index in kept]
+
+        self._rewrite(taken(), source if in_place else None)
+
+    def _read(self, path: Path) -> Generator[list[str], None, None]:
+        """A file's header and rows, without empty and torn ones."""
+        if path.exists():
+            with path.open(**_TEXT | {"encoding": "utf-8-sig"}) as file:
+                for row in _parse(file):
+                    if len(row) >= len(self._first_columns) or not row[0].isdigit():
+                        yield row
+
+    def _add_columns(self, names: Iterable[str]) -> None:
+        if new := [name for name in dict.fromkeys(names) if name not in self.columns]:
+            self.columns += new
+            self._header += [name for name in new if name not in self._header]
+            self._rewrite(self._rows(), self.path)
+
+    def _rows(self) -> Iterable[list[str]]:
+        """The rows so far. They are read through the open file, which may have been moved or deleted."""
+        in_memory = isinstance(self._file, io.StringIO) and io.StringIO(self._file.getvalue())
+        with in_memory or open(self._file.fileno(), closefd=False, **_TEXT) as file:
+            file.seek(0)
+            yield from map(self._padded, itertools.islice(_parse(file), 1, None))
+
+    def _rewrite(self, rows: Iterable[list[str]], path: Path | None) -> None:
+        try:
+            with replacing(path, "w", **_TEXT) if path else contextlib.nullcontext(io.StringIO()) as file:
                 self.count = self._write(file, rows)
-            self._file = path.open("a", encoding="utf-8", newline="")
-        self._path = path
+                self.close()  # Windows cannot replace a file that is open.
+            self._file, self.path = file, path
+        finally:
+            if self.path and self._file.closed:
+                self._file = self.path.open("a+", **_TEXT)
 
-    def _write(self, file: IO[str], rows: Iterable[Mapping[str, str]]) -> int:
-        writer = csv.DictWriter(file, self.columns, extrasaction="ignore", lineterminator="\n")
-        writer.writeheader()
-        return sum(1 for _ in map(writer.writerow, rows))
+    def _write(self, file: IO[str], rows: Iterable[list[str]]) -> int:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(self._header)
+        return sum(1 for _ in map(writer.writerow, map(self._padded, rows)))
+
+    def _padded(self, row: list[str]) -> list[str]:
+        return row + [""] * (len(self._header) - len(row))
 
 
-def _read(path: Path) -> Iterator[dict[str, str]]:
-    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-        yield from csv.DictReader(file)
+def _parse(file: IO[str]) -> Iterable[list[str]]:
+    """The rows of a file that are not empty. A last line without its ending is torn, and is left out."""
+    return filter(any, csv.reader(line for line in file if line.endswith(("\n", "\r"))))

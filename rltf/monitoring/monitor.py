@@ -1,5 +1,6 @@
 """Gathers a run's statistics into rows, for its three logs."""
 
+import re
 import time
 from collections.abc import Mapping
 
@@ -15,10 +16,12 @@ from rltf.state import Stateful
 LOG_FILES = PROGRESS, EPISODES, EVALUATIONS = "progress.csv", "episodes.csv", "eval.csv"
 # The columns that two identical runs do not share.
 MACHINE_COLUMNS = ("time", "steps_per_s", "env_thread_wait", "train_thread_wait", "memory_mb")
+# Columns that are rltf's even in a run that has not logged them, since plots and comparisons read them as scores.
+_SCORE_COLUMNS = re.compile(r"(eval_|test_|best_)?(return_mean|return_std|length_mean|success_rate)|eval_q_mean")
 
 
 class Monitor(Stateful):
-    saved = ("statistics", "users", "progress", "episodes", "evaluations", "seconds", "interval")
+    saved = ("statistics", "users", "progress", "episodes", "evaluations", "seconds", "interval", "own", "lent")
 
     def __init__(self) -> None:
         self.statistics, self.users = Statistics(peaks=True), Statistics()
@@ -30,6 +33,8 @@ class Monitor(Stateful):
         self.evaluations = CsvLog(["step", "time", "return_mean", "return_std"], kept)
         self.seconds = 0.0  # spent inside train()
         self.interval = [0, 0.0, 0.0, 0.0]  # step and time of the last row; since then, env waiting and train working
+        self.own: list[str] = []  # the columns of progress.csv that rltf has filled
+        self.lent: list[str] = []  # those that hold a user's statistic under its plain name
         self._last_tick = time.perf_counter()
 
     @property
@@ -92,9 +97,25 @@ class Monitor(Stateful):
             "train_thread_wait": round(1 - train_worked / elapsed, 3),
             "memory_mb": round(memory / 1e6),
         }
-        row |= {f"user_{name}" if name in row else name: value for name, value in self.users.take_means().items()}
+        row |= self._name_users_columns(row, self.users.take_means())
         self.progress.append([row])
         return world().leaders(row)
+
+    def _name_users_columns(self, row: Mapping[str, float], means: Mapping[str, float]) -> dict[str, float]:
+        """The user's statistics by column. If rltf comes to need one's column, its earlier values move as well."""
+        self.own += [name for name in row if name not in self.own]
+
+        def column(name: str) -> str:
+            if name in self.own or _SCORE_COLUMNS.fullmatch(name):
+                while name in (*self.own, *self.lent, *means):
+                    name = f"user_{name}"
+            return name
+
+        for name in [name for name in self.lent if name in row]:
+            self.progress.move_cells(name, column(name))
+            self.lent.remove(name)
+        self.lent += [name for name in means if column(name) == name and name not in self.lent]
+        return {column(name): value for name, value in means.items()}
 
 
 def _mean(values: list[float]) -> float:

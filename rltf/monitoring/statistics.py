@@ -16,7 +16,8 @@ RECENT_EPISODES = 100
 
 
 def info_column(key: str) -> str:
-    return "success_rate" if key == SUCCESS else f"info_{key}"
+    """The column for a key of an episode's info. Control characters, which would break a header, are escaped."""
+    return "success_rate" if key == SUCCESS else f"info_{key if key.isprintable() else repr(key)[1:-1]}"
 
 
 def info_means(infos: Iterable[Mapping[str, float]]) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """A run's statistics, settings and weights as TensorBoard events."""
 
+import contextlib
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -17,26 +18,30 @@ BINS = 30
 class TensorBoard:
     """Keeps one event file in `folder`. It goes on from `step`, without the later events of an earlier attempt."""
 
-    def __init__(self, folder: Path, step: int, settings: Mapping[str, Any]) -> None:
+    def __init__(self, folder: Path, step: int, settings: Mapping[str, Any], continues: bool = True) -> None:
+        """Older event files are taken over only if the run `continues`, and never from a link to a shared folder."""
         from tensorboard.compat.proto.event_pb2 import Event, SessionLog
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         self._event_type = Event
         folder.mkdir(exist_ok=True)
-        older = sorted(folder.glob(f"{PREFIX}*.rltf"))
-        temporary = folder / f"{TEMPORARY}events"
+        takes_over = continues and not folder.is_symlink()
+        older = sorted(folder.glob(f"{PREFIX}*.rltf")) if takes_over else []
+        self.path, temporary = folder / f"{PREFIX}{time.time_ns()}.rltf", folder / f"{TEMPORARY}events"
         self._writer = RecordWriter(temporary.open("wb"))
         self._write(0, file_version="brain.Event:2")
-        # A TensorBoard that is open has read the older file already, and drops all of it when it reads this event.
-        self._write(0, session_log=SessionLog(status=SessionLog.START))
+        # A TensorBoard that has read an older file drops its events from this step on.
+        self._write(0 if takes_over or not step else step + 1, session_log=SessionLog(status=SessionLog.START))
         for event in self._events(older[-1:]):
             if event.step <= step and event.HasField("summary") and not event.summary.value[0].metadata.ByteSize():
                 self._writer.write(event.SerializeToString())
         for summary in _settings_summaries(settings):
             self._write(step, summary=summary)
-        temporary.rename(folder / f"{PREFIX}{time.time_ns()}.rltf")
+        self._writer.close()  # Windows cannot rename a file that is open.
+        self._writer = RecordWriter(temporary.rename(self.path).open("ab"))
         for path in older:
-            path.unlink()
+            with contextlib.suppress(PermissionError):  # Nor can it delete one that a TensorBoard is reading.
+                path.unlink()
 
     def add(self, step: int, row: Mapping[str, float], tensors: Mapping[str, np.ndarray]) -> None:
         values: list[Any] = [{"tag": name, "simple_value": value} for name, value in row.items() if name != "step"]

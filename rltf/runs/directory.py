@@ -3,11 +3,12 @@
 import contextlib
 import itertools
 import json
+import os
 import platform
 import re
 import shutil
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ import filelock
 
 from rltf.distributed import world
 from rltf.errors import RunError, UsageError
-from rltf.files import replacing
+from rltf.files import is_at, locate, replacing
 from rltf.monitoring.monitor import LOG_FILES
 from rltf.runs.checkpoints import Checkpoints
 from rltf.runs.config_file import ConfigFile
@@ -44,6 +45,8 @@ class RunDirectory:
         self._made: list[Path] = []
         self.checkpoints = Checkpoints(self.path / CHECKPOINTS)
         self._lock = filelock.FileLock(self.path / ".lock", timeout=0, thread_local=False)
+        self._descriptor: int | None = None  # of the folder, while it is locked
+        self.on_move: Callable[[], None] = lambda: None
 
     @classmethod
     def create_default(cls, agent: str, env: str) -> "RunDirectory":
@@ -59,13 +62,18 @@ class RunDirectory:
         world().leaders(directory.given)
         return directory
 
+    def is_same(self, other: "RunDirectory") -> bool:
+        """Whether `other` is this folder, also under a name that it was given while locked."""
+        return self.path == other.path if self._descriptor is None else is_at(self._descriptor, other.path)
+
     def of_seed(self, seed: int) -> "RunDirectory":
         return RunDirectory(self.given / f"seed_{seed}")
 
     def seed_runs(self) -> list[Path]:
         """The runs that `--seeds` has made here, unless this is a run itself."""
-        names = [config.parent.name for config in self.path.glob(f"seed_*/{CONFIG}")]
-        return [] if (self.path / CONFIG).exists() else [self.given / name for name in in_order(names)]
+        with self.usable():
+            names = [config.parent.name for config in self.path.glob(f"seed_*/{CONFIG}")]
+            return [] if (self.path / CONFIG).exists() else [self.given / name for name in in_order(names)]
 
     def require_unused(self, of_seeds: bool = False) -> None:
         """Only a directory `of_seeds` may hold those of other seeds already."""
@@ -84,6 +92,10 @@ class RunDirectory:
                 )
 
     def require_run(self) -> None:
+        with self.usable():
+            self._require_run()
+
+    def _require_run(self) -> None:
         if (self.path / CONFIG).is_file():
             return
         for parent in self.path.parents[:2]:
@@ -96,6 +108,9 @@ class RunDirectory:
 
     def lock(self) -> None:
         world().lead(self._take_lock)
+        if os.name == "posix" and self._descriptor is None:  # Windows lets nobody rename a folder with an open file.
+            with self.usable():
+                self._descriptor = os.open(self.path, os.O_RDONLY)
 
     def _take_lock(self) -> None:
         with self.usable():
@@ -107,15 +122,33 @@ class RunDirectory:
 
     def unlock(self) -> None:
         self._lock.release(force=True)
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
+        """A block that writes to the directory. A locked one that has been renamed is followed first."""
         try:
+            self._follow()
             yield
         except OSError as error:
             raise RunError(
                 f"cannot write to {self.given}: {error.strerror or error}. Its earlier checkpoints are intact."
             ) from None
+
+    def _follow(self) -> None:
+        if self._descriptor is None or is_at(self._descriptor, self.path):
+            return
+        if not (found := locate(self._descriptor)):
+            raise RunError(
+                f"{self.given} was moved or deleted while the run was writing to it. "
+                "If it was moved, continue the run from its new place with --restore."
+            )
+        self.path = self.given = found
+        self._made = []
+        self.checkpoints.move_to(found / CHECKPOINTS)
+        self.on_move()
 
     def write_config(self, config: ConfigFile) -> None:
         if world().leads:
@@ -147,15 +180,14 @@ class RunDirectory:
 
     def drop_recordings(self, after: int) -> None:
         """Those from later steps than a restored checkpoint's, like the later rows of the logs."""
-        for path in (self.path / RECORDINGS).glob("step_*.npz") if world().leads else ():
+        folder = self.path / RECORDINGS  # A link may lead to other runs' recordings.
+        for path in folder.glob("step_*.npz") if world().leads and not folder.is_symlink() else ():
             if (found := re.fullmatch(r"step_(\d+)_(attention|episode_\d+)", path.stem)) and int(found[1]) > after:
                 path.unlink()
 
     def remove_run(self) -> None:
         """Remove the run's own files, and then the folders that were made for it, if nothing else is in them."""
         shutil.rmtree(self.path / CHECKPOINTS, ignore_errors=True)
-        for events in (self.path / TENSORBOARD).glob("*.rltf"):
-            events.unlink()
         with contextlib.suppress(OSError):
             (self.path / TENSORBOARD).rmdir()
         for name in (*_RUN_FILES, ".lock"):
@@ -171,7 +203,9 @@ class RunDirectory:
 
     @contextlib.contextmanager
     def usable(self) -> Iterator[None]:
+        """A block that opens the directory, in which an OSError is wrong input."""
         try:
             yield
         except OSError as error:
-            raise UsageError(f"cannot use {self.given} as a run directory: {error.strerror}") from None
+            part = f" ({error.filename})" if error.filename else ""
+            raise UsageError(f"cannot use {self.given} as a run directory: {error.strerror}{part}") from None

@@ -58,7 +58,10 @@ class Run:
         """A log is read once, so all that is taken from a live run is of one moment."""
         if log not in self._logs:
             path = self.path / f"{log}.csv"
-            text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
+            try:
+                text = path.read_text(encoding="utf-8-sig", errors="replace") if path.exists() else ""
+            except OSError as error:
+                raise UsageError(f"cannot read {path}: {error.strerror}") from None
             self._logs[log] = text[: text.rfind("\n") + 1]  # Its last line may be half written.
         return csv.reader(io.StringIO(self._logs[log]))
 
@@ -86,8 +89,13 @@ def show(value: Any) -> str:
 
 def run_directories(path: str | Path) -> list[Path]:
     """The directory itself if it is a run, and otherwise the runs anywhere inside it."""
+
+    def skip(error: OSError) -> None:
+        if isinstance(error, PermissionError):
+            print(f"Leaving out {error.filename}: {error.strerror}.", file=sys.stderr)
+
     found = []
-    for folder, inside, files in os.walk(Path(path).expanduser(), followlinks=True):
+    for folder, inside, files in os.walk(Path(path).expanduser(), onerror=skip, followlinks=True):
         inside[:] = in_order(inside)
         if CONFIG in files and {META, PROGRESS} & set(files):
             found.append(Path(folder))
@@ -99,9 +107,8 @@ def find_groups(paths: Iterable[str | Path]) -> list[Group]:
     runs: dict[Path, Run] = {}
     for path in paths:
         if not (found := run_directories(path)):
-            raise UsageError(
-                f"there is no run in {path}" if Path(path).expanduser().is_dir() else f"{path}: no such directory"
-            )
+            is_folder = os.path.isdir(Path(path).expanduser())  # noqa: PTH112  Path.is_dir may raise.
+            raise UsageError(f"there is no run in {path}" if is_folder else f"{path}: no such directory")
         for folder in found:
             runs.setdefault(folder.resolve(), Run(folder))
     by_settings: dict[str, list[Run]] = {}
@@ -130,6 +137,8 @@ def find_log(runs: Sequence[Run], column: str, logs: Sequence[str] = LOGS) -> st
 def _ranks(run: Path) -> int:
     try:
         return json.loads((run / META).read_bytes()).get("ranks", 1) if (run / META).exists() else 1
+    except OSError as error:
+        raise UsageError(f"cannot read {run / META}: {error.strerror}") from None
     except ValueError as error:
         raise UsageError(f"{run / META} is not valid JSON: {error}") from None
 

@@ -38,7 +38,8 @@ def _write_tflite(function: Any, path: Path) -> Runner:
 
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function.get_concrete_function()], tf.Module())
     path.write_bytes(converter.convert())
-    run = Interpreter(str(path)).get_signature_runner()
+    # Given a path, the interpreter would keep the file open, and Windows could not rename it.
+    run = Interpreter(model_content=path.read_bytes()).get_signature_runner()
     return lambda inputs: run(**inputs)
 
 

@@ -52,11 +52,11 @@ class Tuning:
             if (folder / name).exists():
                 raise UsageError(f"{folder} has a {name} that is from no search there; choose another directory")
         self._lock = filelock.FileLock(folder / ".claim")
-        journal = optuna.storages.journal
         # Optuna's own lock is a file that a killed process leaves behind.
-        storage = journal.JournalStorage(
-            journal.JournalFileBackend(str(folder / JOURNAL), filelock.FileLock(folder / ".journal"))
-        )
+        journal, journal_lock = optuna.storages.journal, filelock.FileLock(folder / ".journal")
+        with journal_lock:
+            _drop_torn_records(folder / JOURNAL)
+        storage = journal.JournalStorage(journal.JournalFileBackend(str(folder / JOURNAL), journal_lock))
         options = {"storage": storage, "direction": "maximize", "load_if_exists": True}
         pruner = optuna.pruners.MedianPruner(n_startup_trials=5, n_warmup_steps=2)
         self._search = optuna.create_study(study_name="search", pruner=pruner, **options)
@@ -78,6 +78,7 @@ class Tuning:
 
     def work_on_search(self, trials: int, say: Callable[[str], None]) -> None:
         while True:
+            self._require_folder()
             with self._lock:
                 if len(_counted(self._search)) >= trials:
                     return
@@ -92,6 +93,7 @@ class Tuning:
 
     def work_on_confirmation(self, say: Callable[[str], None]) -> None:
         while True:
+            self._require_folder()
             with self._lock:
                 taken = {
                     (x.user_attrs["trial"], x.user_attrs["repeat"])
@@ -133,14 +135,39 @@ class Tuning:
         return best
 
     def write_trials(self) -> None:
-        with self._lock, replacing(self.folder / TRIALS, "w", encoding="utf-8", newline="") as file:
+        self._require_folder()
+        with (
+            self._lock,
+            replacing(self.folder / TRIALS, "w", encoding="utf-8", errors="surrogateescape", newline="") as file,
+        ):
             fresh = {x.trial: x.mean for x in self.finalists() if len(x.scores) == FRESH_SEEDS}
             writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(["trial", "state", "score", "fresh_score", *self._space.table, "error"])
+            columns = ["trial", "state", "score", "fresh_score", *self._space.table, "error"]
+            users = self._users_cells(columns)
+            writer.writerow([*columns, *users])
             for trial in _counted(self._search):
                 settings = [_as_text(show(value)) for value in trial.user_attrs.get("settings", {}).values()]
                 scores, error = [trial.value, fresh.get(trial.number)], _as_text(trial.user_attrs.get("error", ""))
-                writer.writerow([trial.number, trial.state.name.lower(), *scores, *settings, error])
+                added = [cells.get(str(trial.number)) for cells in users.values()]
+                writer.writerow([trial.number, trial.state.name.lower(), *scores, *settings, error, *added])
+
+    def _require_folder(self) -> None:
+        """Optuna opens its journal by name each time, and would start another in the place of one that has gone."""
+        if not (self.folder / JOURNAL).exists():
+            raise RunError(
+                f"{self.folder} was moved or deleted during the search. "
+                "If it was moved, continue the search with its new place as --model-dir."
+            )
+
+    def _users_cells(self, columns: list[str]) -> dict[str, dict[str, str]]:
+        """What the user has added to trials.csv beside these columns, by column and trial."""
+        cells: dict[str, dict[str, str]] = defaultdict(dict)
+        if (self.folder / TRIALS).exists():
+            with (self.folder / TRIALS).open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+                for row in csv.DictReader(file):
+                    for name in (name for name in row if name and name not in columns and "trial" in row):
+                        cells[name][row["trial"]] = row[name]
+        return cells
 
     def _make_agent(self, settings: dict[str, Any]) -> Agent:
         if self._search.user_attrs["task"]["load_model"]:
@@ -156,11 +183,13 @@ class Tuning:
                 for stage in range(1, stages + 1):
                     agent.train(agent.config.max_steps * stage // stages - agent.progress.target)
                     score = agent.evaluate(agent.config.eval_episodes, seed=starts).return_mean
+                    self._require_folder()
                     trial.report(score, stage)
                     if stage < stages and trial.should_prune():
                         study.tell(trial, state=states.PRUNED)
                         return f"pruned at {format_number(score)}"
         except (UsageError, RunError) as error:  # Settings that do not go together, or that diverge.
+            self._require_folder()
             trial.set_user_attr("error", str(error))
             study.tell(trial, state=states.FAIL)
             return f"failed ({error})"
@@ -174,6 +203,15 @@ def name_of(trial: int) -> str:
 
 def describe(settings: dict[str, Any]) -> str:
     return ", ".join(f"{name} {show(value)}" for name, value in settings.items())
+
+
+def _drop_torn_records(journal: Path) -> None:
+    """Remove what a crash left of a record: at the journal's end, or at the start of a line that went on from there."""
+    data = journal.read_bytes() if journal.exists() else b""
+    whole = b"".join(line[max(line.rfind(b'{"op_code"'), 0) :] + b"\n" for line in data.split(b"\n")[:-1])
+    if whole != data:
+        with replacing(journal) as file:
+            file.write(whole)
 
 
 def _counted(study: Any) -> list[Any]:

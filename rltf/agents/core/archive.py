@@ -26,7 +26,10 @@ from rltf.runs.saved_run import SavedRun
 from rltf.state import State
 
 # Scores can be compared only while these stay the same.
-_SCORE_SETTINGS = ("env", "env_kwargs", "wrapper", "max_episode_steps", "eval_env", "eval_env_kwargs")
+_SCORE_SETTINGS = (
+    *("env", "env_kwargs", "wrapper", "max_episode_steps", "locate"),
+    *("eval_env", "eval_env_kwargs", "eval_episodes", "eval_step_limit"),
+)
 
 
 class Archive:
@@ -73,10 +76,19 @@ class Archive:
             self._start_in(directory)
         else:
             self._start_in(RunDirectory.create_default(self._algorithm.name, self._setup.env_name))
-        if self.directory and self._config.tensorboard and self._ranks.leads:
+        assert self.directory
+        self.directory.on_move = self._note_move
+        if self._config.tensorboard and self._ranks.leads:
             settings = {"agent": self._algorithm.name} | self._config.model_dump(mode="json")
             with self.writing():
-                self._tensorboard = TensorBoard(self.directory.path / TENSORBOARD, self._progress.step, settings)
+                folder = self.directory.path / TENSORBOARD
+                self._tensorboard = TensorBoard(folder, self._progress.step, settings, continues=not self._fresh)
+
+    def _note_move(self) -> None:
+        assert self.directory
+        self._note(f"The run's directory has been moved; the run goes on in {self.directory.path}.")
+        for name, log in self._monitor.logs.items():
+            log.path = self.directory.path / name
 
     def require_agreement(self, **more: Any) -> None:
         """Refuse ranks whose settings, steps or first weights differ. They would wait for each other, or drift apart.
@@ -113,6 +125,8 @@ class Archive:
             raise UsageError(
                 f"the {source.config.agent} run in {source.directory.given} does not serve: {error}"
             ) from None
+        if differences := self._setup.differences_from(source):
+            self._note(f"These settings differ from those of the run in {source.directory.given}: {differences}.")
         self._environments.training.load_wrapper_states(normalizers_among(state["envs"]["wrappers"]))
 
     def _load(self, saved: SavedRun) -> None:
@@ -159,7 +173,8 @@ class Archive:
                 f"This resume is not exact to the last bit, since the runtime differs: {'; '.join(differences)}."
             )
         if not saved.in_place:
-            self._rewind_logs(saved)
+            with saved.directory.usable():
+                self._rewind_logs(saved)
         try:
             best = checkpoints.newest(self._note, best=True)
         except UsageError:
@@ -199,7 +214,7 @@ class Archive:
         directory = RunDirectory(path)
         self.finish_loading()
         self.require_agreement()
-        if self.directory and directory.path == self.directory.path:
+        if self.directory and self.directory.is_same(directory):
             return self._checkpoint(self.directory)
         identity, directory = self._known.get(directory.path, (None, directory))
         if identity is None or directory.checkpoints.identity() != identity:
@@ -229,15 +244,17 @@ class Archive:
 
     def keep_if_best(self, score: float, step_limit: int | None = None, cut_short: bool = False) -> None:
         """A score of episodes that `step_limit` has cut short is compared only with scores under the same limit."""
-        config = self._config.model_dump(mode="json")
-        if self._best and (
-            any(self._best["config"].get(name) != config[name] for name in _SCORE_SETTINGS)
-            or self._best.get("cut_at") not in (None, step_limit)
-            or (cut_short and (self._best.get("step_limit") or 0) > (step_limit or 0))
+        best = self._best
+        changed = bool(best and self._evaluated_otherwise(best))
+        if best and (
+            changed
+            or best.get("cut_at") not in (None, step_limit)
+            or (cut_short and (best.get("step_limit") or 0) > (step_limit or 0))
         ):
-            self._note("Evaluation has changed, so the best checkpoint is chosen afresh.")
-            self._best = None
-        if self._best is None or score > self._best["score"]:
+            former = " The former one stays in checkpoints/." * bool(changed and self.directory)
+            self._note(f"Evaluation has changed, so the best checkpoint is chosen afresh.{former}")
+            best = None
+        if best is None or score > best["score"]:
             self._best = self._state() | {
                 "score": score,
                 "step_limit": step_limit,
@@ -246,7 +263,13 @@ class Archive:
             }
             if self.directory:
                 with self.writing():
-                    self.directory.checkpoints.write_best(self._best)
+                    self.directory.checkpoints.write_best(self._best, keep_former=changed)
+
+    def _evaluated_otherwise(self, state: State) -> bool:
+        """Whether a checkpoint was scored with other settings, or with Python objects for other keywords."""
+        own = self._setup.config_file()
+        objects = set(own.objects).symmetric_difference(state.get("origin", {}).get("objects", own.objects))
+        return any(name in objects or state["config"].get(name) != own.settings.get(name) for name in _SCORE_SETTINGS)
 
     def show(self, row: dict[str, float]) -> None:
         """Add a row of statistics, and the weights as they are, to TensorBoard if that is on."""
@@ -269,6 +292,8 @@ class Archive:
         if not (self.directory and self._fresh and not self._progress.step) or self._ranks.size > 1:
             return False
         self.close()
+        if self._tensorboard:
+            self._tensorboard.path.unlink(missing_ok=True)
         self.directory.remove_run()
         self.directory = None
         return True

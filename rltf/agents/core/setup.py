@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import shlex
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from rltf.agents.core.config import AgentConfig
 from rltf.distributed import world
 from rltf.envs.actions import ActionSpec
 from rltf.envs.atari import ATARI_SETTINGS, is_atari
-from rltf.envs.names import import_module, module_of, registered_id, resolve_env
+from rltf.envs.names import check_module_name, import_module, module_of, registered_id, resolve_env
 from rltf.envs.observations import ObservationSpec
 from rltf.envs.recipe import is_instance
 from rltf.errors import UsageError, require_extra
@@ -20,6 +21,7 @@ from rltf.optimizers import OptimizerConf
 from rltf.runs.config_file import ConfigFile
 from rltf.runs.directory import CONFIG
 from rltf.runs.presets import find_preset
+from rltf.runs.results import INCIDENTAL, show
 from rltf.runs.saved_run import SavedRun
 from rltf.settings import label
 
@@ -139,12 +141,22 @@ class Setup:
                     f"{label(name)} cannot be {own[name]}: the run in {run.directory.given} has {theirs[name]}"
                 )
 
-    def modules(self) -> list[str]:
-        """The user's modules that making the environments imports."""
-        named = map(
-            module_of, [self.config.env, self.config.eval_env, *itertools.chain(*self.config.named_code().values())]
+    def differences_from(self, source: SavedRun) -> str:
+        """For a note: the settings that shape learning and have other values here than in `source`."""
+        ours = self.config.model_dump(mode="json") | dict.fromkeys(self.objects, "a Python object")
+        theirs = source.recorded | dict.fromkeys(source.config.objects, "a Python object")
+        compared = {*(ours.keys() & theirs.keys()), *self.objects, *source.config.objects}
+        return "; ".join(
+            f"{name} is {show(ours.get(name, '')) or 'none'} (there {show(theirs.get(name, '')) or 'none'})"
+            for name in sorted(compared - {*INCIDENTAL, "load_model", "schedule_steps"})
+            if ours.get(name) != theirs.get(name)
         )
-        return list(dict.fromkeys(filter(None, [*self._saved_imports(), *self.config.imports, *named])))
+
+    def modules(self) -> list[str]:
+        """The modules that the user has named or allowed. Those that only a saved run names are not among them."""
+        named = {"env": [self.config.env], "eval_env": [self.config.eval_env]} | self.config.named_code()
+        own = [parts for name, parts in named.items() if name in self.chosen or not self._saved]
+        return list(dict.fromkeys(filter(None, [*self.config.imports, *map(module_of, itertools.chain(*own))])))
 
     def require_env(self, name: str) -> None:
         """Before making `env` or `eval_env`, refuse what a saved run needs for it and the user has not given."""
@@ -294,7 +306,10 @@ class Setup:
 
 
 def import_refusal(run: Path, modules: list[str]) -> UsageError:
-    flags = " ".join(f"--import {module}" for module in modules)
+    try:
+        flags = shlex.join(word for module in modules for word in ("--import", check_module_name(module)))
+    except UsageError as error:
+        return UsageError(f"{run / CONFIG}: {error}")
     return UsageError(
         f"the run in {run} needs your code, and a run directory never imports anything by itself. "
         f"If you trust it, add {flags} (in Python, imports={modules})"
