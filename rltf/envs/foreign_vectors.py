@@ -27,7 +27,7 @@ def adapt_vector(env: Any) -> Any:
     if hasattr(env, "single_observation_space"):
         raise UsageError(f"the vector environment {type(env).__name__} must inherit from gymnasium.vector.VectorEnv")
     if type(env).__name__ == "DummyVecEnv" and all(isinstance(member, gymnasium.Env) for member in env.envs):
-        return SyncVectorEnv([lambda member=member: member for member in env.envs])  # type: ignore[misc]
+        return SyncVectorEnv([lambda member=member: member for member in env.envs])
     return BaselinesVector(env) if hasattr(env, "step_wait") else env
 
 
@@ -95,7 +95,7 @@ class BaselinesVector(SameStepVector):
         self.env.set_attr(name, values[0])
 
     def _reset_infos(self) -> list[dict[str, Any]]:
-        infos = self._informed[0].reset_infos if self._informed else ()
+        infos = self._informed[0].reset_infos if self._informed else []
         usable = len(infos) == self.num_envs and isinstance(infos[0], dict)
         return list(infos) if usable else [{}] * self.num_envs
 

@@ -1,7 +1,7 @@
 """An environment's own streams behind `np.random.rand` and its kin, and behind Python's `random` module."""
 
 import random
-import zlib
+from array import array
 from collections.abc import Callable
 from typing import Any
 
@@ -32,27 +32,30 @@ class NumpyStream:
         """Start the stream again, and take `count` seeds for other generators from it."""
         self.bits = np.random.MT19937(seed)
         seeds = np.random.Generator(self.bits).integers(2**31, size=count).tolist()
-        self._origin, self._unused = {"seed": seed, "count": count}, _position(self.bits.state)
+        self._origin, self._unused = {"seed": seed, "count": count}, self._read()
         return seeds
 
     def state_dict(self) -> State:
-        state: Any = self.bits.state
-        return self._origin if _position(state) == self._unused else state
+        return self._origin if (state := self._read()) == self._unused else state
 
     def load_state_dict(self, state: Any) -> None:
         if "seed" in state:
             self.seed(**state)
         else:
-            self.bits.state = state
+            key = np.frombuffer(state["state"]["key"], np.uint32)
+            self.bits.state = state | {"state": state["state"] | {"key": key}}
 
-
-def _position(state: Any) -> tuple[int, int]:
-    """Tells two states of a Mersenne Twister apart."""
-    return state["state"]["pos"], zlib.crc32(state["state"]["key"])
+    def _read(self) -> State:
+        state: Any = self.bits.state
+        state["state"]["key"] = state["state"]["key"].tobytes()
+        return state
 
 
 class PythonStream:
     """The state behind Python's `random`. Until something draws from it, it is saved as its seed."""
+
+    _state: tuple[Any, ...]
+    _draws: bool  # whether the environment has been seen to
 
     def __init__(self) -> None:
         self.seed(0)
@@ -65,14 +68,14 @@ class PythonStream:
         if self._seed is not None and not self._draws:
             return {"random": self._seed}
         version, words, spare = self._state
-        return {"random": (version, np.array(words, np.uint32), spare), "draws": self._draws}
+        return {"random": (version, array("I", words).tobytes(), spare), "draws": self._draws}
 
     def load_state_dict(self, state: State) -> None:
         if isinstance(state["random"], int):
             self.seed(state["random"])
         else:
             self._seed, (version, words, spare) = None, state["random"]
-            self._set((version, tuple(map(int, words)), spare), state["draws"])
+            self._set((version, tuple(array("I", words)), spare), state.get("draws", self._draws))
 
     def reset(self, reset: Callable[..., Any], keywords: dict[str, Any]) -> Any:
         random.setstate(self._state)

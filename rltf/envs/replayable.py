@@ -56,6 +56,8 @@ class ReplayableEnv:
         action_bytes = np.dtype(env.action_space.dtype).itemsize * math.prod(env.action_space.shape or ())
         self._longest = min(LONGEST_REPLAY, MOST_ACTION_BYTES // max(action_bytes, 1))
         self._start: State | None = None
+        self._length: int
+        self._actions: bytearray
         self._checksums: array[int]
         self._changes: dict[int, list[Any]]  # by the step after which callbacks made them
         self._noted: tuple[int, list[Any]] | None
@@ -107,8 +109,8 @@ class ReplayableEnv:
             "seed": self.seed,
             "start": self._start,
             "length": self._length,
-            "actions": np.frombuffer(bytes(self._actions), self.env.action_space.dtype),
-            "checksums": np.array(self._checksums, np.uint32),
+            "actions": bytes(self._actions),
+            "checksums": self._checksums.tobytes(),
             "changes": dict(self._changes),
             "unsaved": self.attributes.unsaved,
             "now": self._capture(),
@@ -142,7 +144,8 @@ class ReplayableEnv:
     def _replay(self, snapshot: State) -> str | None:
         if self.env.spec is not None and self.env.spec.nondeterministic:
             return "it is registered as nondeterministic"
-        if len(snapshot["checksums"]) <= snapshot["length"]:
+        checksums = np.frombuffer(snapshot["checksums"], np.uint32)
+        if len(checksums) <= snapshot["length"]:
             return f"its episode is longer than {self._longest:,} steps"
         self._longest = max(self._longest, snapshot["length"])
         if snapshot["start"]["seed"] is None:
@@ -151,8 +154,9 @@ class ReplayableEnv:
         self._apply(snapshot["start"])
         self.seed = snapshot["start"]["seed"]
         self.reset()
-        actions = snapshot["actions"].reshape(-1, *self.env.action_space.shape or ()).copy()
-        for step, expected in enumerate(snapshot["checksums"]):
+        space = self.env.action_space
+        actions = np.frombuffer(snapshot["actions"], space.dtype).reshape(-1, *space.shape or ()).copy()
+        for step, expected in enumerate(checksums):
             if self._checksums[-1] != expected:
                 return f"replaying its episode gave another observation or reward at step {step}"
             if step in snapshot["changes"]:
@@ -172,7 +176,7 @@ class ReplayableEnv:
         self.seed = 0
         self.reset()
         self._start, self._length, self._changes = snapshot["start"], snapshot["length"], dict(snapshot["changes"])
-        self._actions, self._checksums = bytearray(snapshot["actions"].tobytes()), array("I", snapshot["checksums"])
+        self._actions, self._checksums = bytearray(snapshot["actions"]), array("I", bytes(snapshot["checksums"]))
         for layer in self._layers:
             if isinstance(layer, TimeLimit):
                 layer._elapsed_steps = self._length
