@@ -20,6 +20,7 @@ from rltf.models import Model
 from rltf.models.actor import Actor
 from rltf.models.encoder import Encoder
 from rltf.models.learner import Learned, Learner
+from rltf.models.running import RewardLimit
 from rltf.monitoring.monitor import Monitor
 from rltf.networks import Inputs
 from rltf.state import Stateful
@@ -48,6 +49,7 @@ class Algorithm(Stateful, ABC):
     model: Model
     actor: Actor
     learner: Learner
+    reward_limit: RewardLimit | None = None  # if the algorithm caps outlying rewards
 
     # What the loop calls
 

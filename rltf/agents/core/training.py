@@ -19,6 +19,7 @@ from rltf.agents.core.config import AgentConfig
 from rltf.agents.core.environments import Environments
 from rltf.agents.core.eval_budget import affordable_limit, pause_after
 from rltf.agents.core.evaluation import Evaluation
+from rltf.agents.core.outliers import OutlierNotes
 from rltf.agents.core.progress import Progress
 from rltf.agents.core.signals import DeferredSignals, exit_is_failure
 from rltf.agents.core.threads import TrainThread, one_blas_thread
@@ -51,6 +52,7 @@ class Training:
         self._monitor, self._play, self._ranks = monitor, evaluate, world()
         self._environments, self._progress, self._console = environments, progress, console
         self._callbacks, self._signals = progress.callbacks, DeferredSignals(console.interject)
+        self._outliers = OutlierNotes(console)
         self.stop_requested = self.running = False
         self._torn = False  # an error ended a round halfway
         self._saved_here = False
@@ -195,6 +197,7 @@ class Training:
         with self._watching_environments():
             self._clock_saves.prepare_round(envs)
         self._torn, self._saved_here = True, False
+        first_row, first_step = algorithm.memory.head, self._progress.step
         collector.take_steps()  # those of a round that failed
         try:
             with envs.own_random(), self._clock_saves.round():
@@ -208,6 +211,8 @@ class Training:
         if any(self._ranks.gather(collector.failure is not None)):
             return self._end_failed_round(collector.failure)
         episodes = self._hand_over()
+        rows = range(first_row, algorithm.memory.head)
+        self._outliers.check(algorithm.memory, rows, first_step, algorithm.encoder, algorithm.reward_limit)
         self._monitor.tick(thread.waited, thread.worked)
         if steps := collector.take_steps():
             self._call("on_steps", steps)

@@ -19,6 +19,7 @@ from rltf.agents.families.replay import ReplayAgent
 from rltf.envs.observations import Frames
 from rltf.memory import PrioritizedReplayBuffer, ReplayBuffer, Transitions
 from rltf.models.learner import MOST_CALL_BYTES, Learned, Learner
+from rltf.models.running import RewardLimit
 from rltf.schedules import run_schedule
 from rltf.settings import Count, Scheduled, label, setting
 
@@ -84,13 +85,16 @@ class OffPolicyAgent(ReplayAgent):
         "reference",
         "draws",
         "explore_rng",
+        "reward_limit",
     )
+    reward_limit: RewardLimit
 
     def build(self) -> None:
         config = self.config
         self.learner = Learner(self.model, self.encoder, target_period=config.target_period)
         self.explore_rng = self.streams.generator("exploration")
         self.updates = self.draws = 0
+        self.reward_limit = RewardLimit(config.clip_rewards)
         self._ahead: tuple[Any, tuple[Any, Any]] | None = None  # batches, with the version of the buffer they are from
         self._drawn_all = False
         self.owed = (0, 1)  # updates, as an exact fraction
@@ -153,6 +157,8 @@ class OffPolicyAgent(ReplayAgent):
     def can_learn(self) -> bool:
         self.memory.publish()  # The hand-over has, unless the buffer was restored or cut since.
         self._drawn_all = False
+        if self.memory.reward_limit != self.reward_limit.limit:
+            self.memory.reward_limit, self._ahead = self.reward_limit.limit, None
         return self.owed[0] >= self.owed[1] and self.memory.can_sample()
 
     def learn(self, thread: TrainThread) -> None:
@@ -192,6 +198,7 @@ class OffPolicyAgent(ReplayAgent):
 
     def take_in(self, start: int, stop: int) -> None:
         """At the hand-over, update the statistics with the round's rows."""
+        self.reward_limit.update(self.memory.effects_of(start, stop)[0])
         if self.encoder.normalizes:
             self.encoder.update(self.memory.frames_of(start, stop))
 

@@ -37,6 +37,7 @@ class PolicyAgent(Agent):
             if name in self.setup.given:
                 raise UsageError(f"{label(name)} has no effect on discrete actions")
         self.explore_rng, self.updates = self.streams.generator("exploration"), 0
+        self.reward_limit = self.model.reward_scale.limit
 
     def after_loading(self, settings: dict[str, Any]) -> None:
         super().after_loading(settings)
