@@ -1,11 +1,12 @@
 """Picks the command, and turns its ending into an exit status."""
 
+import contextlib
 import signal
 import sys
 from collections.abc import Sequence
 
 from rltf import __version__
-from rltf.agents.core.signals import STOP_SIGNALS
+from rltf.agents.core.signals import STOP_SIGNALS, exit_is_failure
 from rltf.cli import compare, evaluate, export, play, plot, train, tune
 from rltf.distributed import SharedRefusal, started_ranks
 from rltf.errors import RunError, UsageError, did_you_mean
@@ -37,7 +38,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     handlers = {number: signal.signal(number, interrupt) for number in heeded}
     try:
         if name in COMMANDS:
-            COMMANDS[name].run(rest)
+            helping = not {"-h", "--help"}.isdisjoint(rest)  # argparse ends its help with sys.exit().
+            with contextlib.nullcontext() if helping else exit_is_failure(f"in rltf {name}"):
+                COMMANDS[name].run(rest)
         elif name in ("-h", "--help"):
             print(_usage())
         elif name == "--version":

@@ -78,9 +78,7 @@ def _train(agent: Agent) -> None:
     start = f"from step {agent.step:,}" if agent.setup.continues else f"with {describe_preset(agent)}"
     say(f"Training {agent.name} on {agent.env_name} {start}, seed {config.seed}, to step {config.max_steps:,}")
     detail(f"Run directory: {agent.model_dir} ({plan.engine}, {plan.precision})")
-    resume = _command(agent, "train", agent_name(type(agent)), "--restore", str(agent.model_dir))
     if agent.ranks.size > 1:
-        resume = f"mpiexec -n {agent.ranks.size} {resume}"
         say(f"{agent.ranks.size} ranks, each with {config.n_envs} of the environments, average their gradients.")
     try:
         with exit_is_failure("between rounds"):
@@ -93,18 +91,26 @@ def _train(agent: Agent) -> None:
             say(f"Finished at step {agent.step:,}{scored}")
     except KeyboardInterrupt:
         stopped = f"Stopped; the newest checkpoint is at step {agent.archive.saved_step:,}."
+        resume = _resume_command(agent)
         agent.console.note(stopped if agent.console.brief else f"{stopped} Continue with:\n  {resume}")
         raise
     except Exception as error:
         if isinstance(error, UsageError) and agent.archive.discard():
             raise
+        resume = _resume_command(agent)
         error.add_note(
             f"The newest checkpoint is at step {agent.archive.saved_step:,}. Continue from it with:\n  {resume}"
             + f"\nTo start over with other settings, delete {agent.model_dir}." * (not agent.step)
         )
         raise
     detail(f"Evaluate it:\n  {_command(agent, 'eval', str(agent.model_dir), '--episodes', '100')}")
-    detail(f"Train it further:\n  {resume} --max-steps {2 * agent.step or config.schedule_steps}")
+    detail(f"Train it further:\n  {_resume_command(agent)} --max-steps {2 * agent.step or config.schedule_steps}")
+
+
+def _resume_command(agent: Agent) -> str:
+    """Made when it is printed, since the run's directory may have been renamed meanwhile."""
+    command = _command(agent, "train", agent_name(type(agent)), "--restore", str(agent.model_dir))
+    return f"mpiexec -n {agent.ranks.size} {command}" if agent.ranks.size > 1 else command
 
 
 def _command(agent: Agent, *words: str) -> str:

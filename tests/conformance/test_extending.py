@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -60,6 +61,14 @@ def test_a_stretched_run_resumes_exactly(agent_type):
 def test_exploration_noise_stretches_too():
     agent = make(rltf.agents.AgentDDPG, n_envs=2, max_steps=20, noise_sigma=FALLING).train().train(20)
     assert [noise.sigma.value(20) for noise in agent.noises] == [0.0025] * 2
+
+
+@pytest.mark.slow
+def test_a_schedule_length_written_into_a_runs_config_stays():
+    scheduled(AgentPPO, model_dir="run").train().close()
+    config = Path("run/config.toml")
+    config.write_text(config.read_text().replace("schedule_steps = 100", "schedule_steps = 50"))
+    assert reload(AgentPPO, "run", max_steps=200).config.schedule_steps == 50
 
 
 def test_a_released_run_stretches():

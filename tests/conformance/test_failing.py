@@ -2,13 +2,15 @@
 
 import os
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from rltf import RunError, UsageError
+from rltf.cli.main import main
 from rltf.runs.saved_run import SavedRun
-from tests.support import Walk, assert_same_logs, assert_same_run, make, read_csv, reload, walk_for
+from tests.support import SMALL_FLAGS, Walk, assert_same_logs, assert_same_run, make, read_csv, reload, walk_for
 
 FAULTS = {
     "NaN": (lambda obs: obs + np.nan, RunError, "NaN"),
@@ -125,3 +127,16 @@ def test_an_environments_own_state_is_kept_unless_it_holds_a_nan(agent_type, poi
     with make(agent_type, env, model_dir="run", save_freq=100) as agent, pytest.raises(ZeroDivisionError):
         agent.train()
     assert reload(agent_type, "run", env).envs.get_attr("level") == (100 if poisoned else 133,)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_command_fails_if_the_environment_exits(workers, capsys):
+    Path(f"quitting{workers}.py").write_text(
+        "import sys\nfrom tests.conformance.test_failing import failing\n"
+        "class Env(failing(lambda obs: sys.exit(0), at=33)):\n    def close(self): sys.exit(0)\n"
+    )
+    flags = ["--env", f"quitting{workers}:Env", "--env-workers", str(workers), "--eval-freq", "0", *SMALL_FLAGS]
+    assert main(["train", "ddpg", *flags]) == 1
+    errors = capsys.readouterr().err
+    assert "the environment called sys.exit(0)" in errors and "newest checkpoint is at step 32" in errors

@@ -82,7 +82,7 @@ def test_a_new_process_goes_on_with_the_same_actions(agent_type):
 
 def test_a_restore_takes_more_steps_and_a_new_rate_but_no_other_network(agent_type):
     rate = rate_of(agent_type)
-    with make(agent_type, model_dir="run", **{rate: "linear:1e-3"}) as agent:
+    with make(agent_type, model_dir="run", schedule_steps=300, **{rate: "linear:1e-3"}) as agent:
         agent.train()
     before = files_in("run")
     other = Walk(spaces.Discrete(5) if is_discrete(agent_type) else spaces.Box(-2, 2, (2,)))

@@ -109,6 +109,8 @@ class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
             stretch = stretch if "stretch_schedules" in given else not steps
         elif checkpoint and "stretch_schedules" not in self.model_fields_set:  # Release 0.1.0 did not record it.
             stretch = checkpoint["config"]["max_steps"] in (0, steps)
+        elif checkpoint and 0 < steps < checkpoint["config"]["max_steps"] and "stretch_schedules" not in chosen:
+            stretch = False  # Only the user makes them shorter than the run, if need be by editing config.toml.
         elif checkpoint and checkpoint["step"] and stretch:  # train(steps=N) may have stretched them since config.toml.
             steps = max(steps, checkpoint["config"]["schedule_steps"])
         return {"stretch_schedules": stretch, "schedule_steps": max(steps, self.max_steps) if stretch else steps}

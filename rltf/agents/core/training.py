@@ -21,6 +21,7 @@ from rltf.agents.core.eval_budget import affordable_limit, pause_after
 from rltf.agents.core.evaluation import Evaluation
 from rltf.agents.core.outliers import OutlierNotes
 from rltf.agents.core.progress import Progress
+from rltf.agents.core.schedule_length import ScheduleLength
 from rltf.agents.core.signals import DeferredSignals, exit_is_failure
 from rltf.agents.core.threads import TrainThread, one_blas_thread
 from rltf.distributed import world
@@ -29,8 +30,6 @@ from rltf.errors import RunError, UsageError
 from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
 from rltf.monitoring.statistics import info_column
-from rltf.schedules import RunSchedule, as_schedule
-from rltf.settings import flag, label
 
 FIRST_STEPS = 100  # Wrong output within a new run's first steps is wrong input, and leaves nothing worth saving.
 
@@ -56,6 +55,7 @@ class Training:
         self.stop_requested = self.running = False
         self._torn = False  # an error ended a round halfway
         self._saved_here = False
+        self._schedules = ScheduleLength(algorithm, config, console)
         self._clock_saves = ClockSaves(algorithm, config, archive, console)
 
     def run(self, steps: int | None, callbacks: Any) -> None:
@@ -81,7 +81,7 @@ class Training:
         progress = self._progress
         self._archive.finish_loading()
         self._archive.require_agreement(steps=target)
-        self._stretch_schedules(target)
+        self._schedules.stretch(target)
         self.mend()
         self._collector.resume()
         if progress.unsettled:
@@ -95,55 +95,7 @@ class Training:
 
     def require_rates(self, target: int) -> None:
         """Refuse to train on at a learning rate or a clip range that its schedule has brought to zero."""
-        config = self._config
-        if self._algorithm.frozen or target <= max(self._planned_steps, self._progress.step):
-            return
-        covered = config.stretch_schedules or target <= config.schedule_steps
-        spent = {
-            name: schedule.value(0)
-            for name, (schedule, _) in self._algorithm.model.schedules.items()
-            if name.endswith(("lr", "clip_range"))
-            and not (covered and isinstance(schedule, RunSchedule))
-            and schedule.value(0) > 0 >= schedule.value(target - 1)
-        }
-        if spent:
-            flags = " ".join(f"{flag(name)} {first / 10:g}" for name, first in spent.items())
-            raise UsageError(
-                f"{' and '.join(spent)} {'has' if len(spent) == 1 else 'have'} fallen to zero by step {target - 1:,}, "
-                f"so the run would learn nothing more; give a new rate, such as {flags}, "
-                f"or a larger {flag('schedule_steps')}"
-            )
-
-    @property
-    def _planned_steps(self) -> int:
-        """The steps that the schedules have run over so far."""
-        return (self._progress.step and self._algorithm.loaded_schedule_steps) or self._config.schedule_steps
-
-    def _stretch_schedules(self, target: int) -> None:
-        """Lengthen the schedules to a run of `target` steps if the settings allow it, and say what became of them."""
-        config, step, before = self._config, self._progress.step, self._planned_steps
-        if config.stretch_schedules:
-            config.stretch_to(target)
-        after, self._algorithm.loaded_schedule_steps = config.schedule_steps, 0
-        if not (step and config.schedules and target > step):
-            return
-        moves = [
-            f"{name} goes from {old:.3g} to {new:.3g}"
-            for name, spec in config.schedules.items()
-            if (old := as_schedule(spec, before).value(step)) != (new := as_schedule(spec, after).value(step))
-        ]
-        if moves:
-            self._console.note(
-                f"The schedules now run over {after:,} steps instead of {before:,}, so {' and '.join(moves)}. "
-                f"{label('schedule_steps')} sets their length for good."
-            )
-        elif after != before:
-            self._console.note(f"The schedules are stretched to the run's new length: {', '.join(config.schedules)}.")
-        elif target > after:
-            self._console.note(
-                f"The schedules end at step {after:,} and then hold their last values: {', '.join(config.schedules)}. "
-                f"{label('stretch_schedules')} extends them with the run."
-            )
+        self._schedules.require_rates(target)
 
     def score(self, episodes: int, **options: Any) -> Evaluation:
         """Evaluate at a cost that suits the run's length, also if episodes never end. `options` are `evaluate`'s."""
