@@ -1,5 +1,6 @@
 """State as JSON and NumPy arrays. Reading either back executes nothing."""
 
+import base64
 import io
 import json
 import math
@@ -10,6 +11,9 @@ from typing import Any
 import numpy as np
 
 from rltf.errors import UsageError
+
+LONGEST_INLINE = 2**14  # bytes; an entry of the archive takes as long to write as this much text
+_PLAIN = {int, str, bool, type(None)}  # These are most of a state, and need neither encoding nor a path.
 
 
 def pack_arrays(arrays: Mapping[str, Any]) -> bytes:
@@ -37,13 +41,20 @@ def pack(state: Any) -> tuple[bytes, bytes]:
         if value is None or isinstance(value, str | int | float):
             return value
         if isinstance(value, bytes):
+            if len(value) <= LONGEST_INLINE:
+                return {"$base64": base64.b64encode(value).decode()}
             return {"$bytes": encode(np.frombuffer(value, np.uint8), path)}
         if isinstance(value, Mapping):
             if all(type(key) is str and not key.startswith("$") for key in value):
-                return {key: encode(item, f"{path}/{key}".lstrip("/")) for key, item in value.items()}
+                return {
+                    key: item if type(item) in _PLAIN else encode(item, f"{path}/{key}".lstrip("/"))
+                    for key, item in value.items()
+                }
             return {"$dict": encode([list(pair) for pair in value.items()], path)}
         if isinstance(value, list | tuple | set | deque):
-            items = [item if type(item) is int else encode(item, f"{path}/{index}") for index, item in enumerate(value)]
+            items = [
+                item if type(item) in _PLAIN else encode(item, f"{path}/{index}") for index, item in enumerate(value)
+            ]
             if isinstance(value, deque):
                 return {"$deque": [items, value.maxlen]}
             return items if isinstance(value, list) else {"$set" if isinstance(value, set) else "$tuple": items}
@@ -62,6 +73,7 @@ def unpack(text: bytes, archive: bytes) -> Any:
         "$scalar": lambda name: arrays[name][()],
         "$float": float,
         "$bytes": np.ndarray.tobytes,
+        "$base64": base64.b64decode,
         "$dict": dict,
         "$set": set,
         "$tuple": tuple,

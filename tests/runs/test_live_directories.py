@@ -86,6 +86,12 @@ def test_a_save_reads_none_of_the_kept_checkpoints(monkeypatch):
         shutil.rmtree(Path("run/checkpoints", newest))
 
 
+def test_many_environments_are_saved_less_often_unless_the_user_says_otherwise():
+    many = {"n_envs": 100, "memory_size": 10_000, "round_steps": 100}
+    agents = make(AgentFake), make(AgentFake, **many), make(AgentFake, **many, save_freq=500)
+    assert [agent.config.save_freq for agent in agents] == [10_000, 20_000, 500]
+
+
 def test_an_interim_checkpoint_displaces_no_other_and_goes_with_the_next():
     agent = make(AgentFake, model_dir="run", keep_checkpoints=2).train(20)
     agent.archive.write_interim(agent.archive.snapshot(), agent.memory)

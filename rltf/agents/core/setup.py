@@ -31,6 +31,8 @@ ENV_OBJECTS = ("env", "env_kwargs", "wrapper", "eval_env", "eval_env_kwargs", "l
 ACTING_OBJECTS = ("model_type", "network")
 # These settings say what to import and look up, and so are checked before the layers below them are known.
 _DECIDING = ("env", "eval_env", "imports", "load_model", "atari_preprocessing", "realtime")
+# A save costs as much as a few steps of every environment, so by default at least this many lie between two.
+_STEPS_PER_ENV_AND_SAVE = 200
 _NOISE_SETTINGS = {"noise_sigma", "noise_theta", "noise_dt"}
 
 
@@ -120,6 +122,8 @@ class Setup:
             raise UsageError(f"{label('realtime')} takes one process: it goes with neither env_workers nor MPI")
         defaults = config.defaults_for(observations, actions)
         self.settle(**{name: value for name, value in defaults.items() if name not in config.model_fields_set})
+        if not (self._saved or "save_freq" in self.chosen) and config.save_freq:
+            self.settle(save_freq=max(config.save_freq, _STEPS_PER_ENV_AND_SAVE * config.total_envs))
         if (config.load_model or config.pretrain) and not self.stored_spaces:
             self.settle(
                 **{name: value for name, value in config.for_trained_policy().items() if name not in self.chosen}
