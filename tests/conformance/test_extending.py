@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 import rltf
-from rltf.agents import AgentACER, AgentDQN
+from rltf.agents import AgentACER, AgentDQN, AgentPPO
 from rltf.cli.main import main
 from tests.support import ROOT, Cue, assert_same_run, make, own, read_csv, record, reload, run_python
 
