@@ -49,7 +49,7 @@ class ReplayAgent(Agent):
         chunk = max(COPY_BYTES // old.row_bytes, 1)
         for start in range(old.first, old.head, chunk):
             new.import_rows(start, old.export_rows(start, min(start + chunk, old.head)))
-        if isinstance(old, PrioritizedReplayBuffer):
+        if isinstance(new, PrioritizedReplayBuffer):
             new.load_state_dict(old.state_dict())
         self.memory = new
 
