@@ -63,8 +63,8 @@ class ApiAdapter:
         if not isinstance(holder.env, cls | LegacyEnv) and not type(holder.env).__module__.startswith("gymnasium."):
             holder.env = cls(holder)
 
-    def reset(self, **keywords: Any) -> Any:
-        result = _reset(self.adapted, keywords)
+    def reset(self, **kwargs: Any) -> Any:  # Gymnasium's checker warns unless they have this name.
+        result = _reset(self.adapted, kwargs)
         if not _has_info(result, self.adapted.observation_space):
             return result, {}
         if _takes(self.adapted, "seed") and _takes(self.adapted, "options"):

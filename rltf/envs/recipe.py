@@ -1,6 +1,7 @@
 """How one environment is made and wrapped, in this process or in a worker."""
 
 import functools
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -91,7 +92,8 @@ def _make_id(env_id: str, keywords: dict[str, Any]) -> Any:
         if isinstance(creator, type) and issubclass(creator, gymnasium.Env):
             return make_registered(env_id, keywords)
         adapting: Any = functools.partial(_create, creator)
-        return gymnasium.make(replace(spec, entry_point=adapting), **{"disable_env_checker": True, **keywords})
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return gymnasium.make(replace(spec, entry_point=adapting), **{"disable_env_checker": True, **keywords})
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise explain_missing(error, env_id) from None
 
