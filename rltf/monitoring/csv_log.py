@@ -93,13 +93,16 @@ class CsvLog(Stateful):
             self._take(self.path, in_place=True, limit=None)
 
     def _take(self, source: Path, in_place: bool, limit: int | None) -> None:
-        """Make the first `limit` rows of a file the log's. If that loses anything of the user's, a .bak is kept."""
+        """Make the first `limit` rows of a file the log's. If that may lose anything of use, a .bak is kept."""
         with contextlib.closing(self._read(source)) as rows:
             header = next(rows, [])
             # Otherwise some other program has saved it in a dialect of its own.
             readable = self._first_columns[0] in header
             limit = limit if readable else 0
-            filled = {index for row in itertools.islice(rows, limit) for index, cell in enumerate(row) if cell}
+            filled, count = set[int](), 0
+            for row in itertools.islice(rows, limit):
+                filled.update(index for index, cell in enumerate(row) if cell)
+                count += 1
             # The log's own columns from after its position are empty so far, and are left out.
             header += [""] * (max(filled, default=0) + 1 - len(header))
             kept = [index for index, name in enumerate(header) if name in self.columns or index in filled]
@@ -109,7 +112,7 @@ class CsvLog(Stateful):
                 for row in rows
                 for index, cell in enumerate(row)
             )
-        if in_place and source.exists() and (loses or not readable):
+        if in_place and source.exists() and (loses or not readable or count < (limit or 0)):
             shutil.copyfile(source, source.with_name(f"{source.name}.{time.time_ns()}.bak"))
         self._header = [header[index] for index in kept]
         self._header += [name for name in self.columns if name not in self._header]
@@ -124,9 +127,11 @@ class CsvLog(Stateful):
     def _read(self, path: Path) -> Generator[list[str], None, None]:
         """A file's header and rows, without empty and torn ones."""
         if path.exists():
-            with path.open(**_TEXT | {"encoding": "utf-8-sig"}) as file:
-                for row in _parse(file):
-                    if len(row) >= len(self._first_columns) or not row[0].isdigit():
+            with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+                least = len(self._first_columns)
+                for number, row in enumerate(_parse(file)):
+                    least = least if number else min(least, len(row))  # The user may have removed a column.
+                    if len(row) >= least or not row[0].isdigit():
                         yield row
 
     def _add_columns(self, names: Iterable[str]) -> None:
@@ -163,4 +168,5 @@ class CsvLog(Stateful):
 
 def _parse(file: IO[str]) -> Iterable[list[str]]:
     """The rows of a file that are not empty. A last line without its ending is torn, and is left out."""
-    return filter(any, csv.reader(line for line in file if line.endswith(("\n", "\r"))))
+    rows = csv.reader((line for line in file if line.endswith(("\n", "\r"))), skipinitialspace=True)
+    return filter(any, rows)

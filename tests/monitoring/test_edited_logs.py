@@ -36,6 +36,11 @@ def test_a_torn_row_that_the_checkpoint_had_counted_is_dropped(tail):
     assert (lacking, PATH.read_bytes()) == (1, b"step,return,length\n10,-11.5,10\n")
 
 
+@pytest.mark.parametrize("data", [b"step,return\n10,1\n20,2\n", b"step, return, length\n10, 1,\n  \n20, 2,\n"])
+def test_a_log_with_a_column_removed_or_with_spaces_keeps_its_rows(data):
+    assert (rewound(data)[1], PATH.read_bytes()) == (0, b"step,return,length\n10,1,\n20,2,\n")
+
+
 def test_the_users_columns_stay_where_and_as_they_were():
     log, lacking = rewound(b',step,return,note,length\r\n0,10,1,"caf\xe9, good",10\r\n\r\n1,20,2,,10\r\n')
     log.append([{"step": 30, "return": 3, "length": 10, "late": 7}])

@@ -357,4 +357,5 @@ class Archive:
     def _rewind_logs(self, saved: SavedRun) -> None:
         for name, log in self._monitor.logs.items():
             if lacking := log.rewind(saved.directory.path / name, saved.in_place):
-                self._note(f"{name} lacks {lacking} rows that it had, or has another format; if so it is kept as .bak.")
+                kept = " What it held is kept as .bak." * saved.in_place
+                self._note(f"{name} lacks {lacking} of its rows, or has another format.{kept}")
