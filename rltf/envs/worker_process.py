@@ -36,14 +36,16 @@ class WorkerTraceback(Exception):
 class Worker:
     """Requests are answered in order. `ask` does not wait; `answer` waits for the one with that ticket."""
 
-    def __init__(self, name: str, shared_file: int) -> None:
-        self._name = name
+    def __init__(self, name: str, *shared_files: int, quiet: bool = False) -> None:
+        self._name, output = name, subprocess.DEVNULL if quiet else None
         self._connection, theirs = Pipe()
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-c", _PROGRAM, str(theirs.fileno()), *sys.path],
                 stdin=subprocess.PIPE,  # Nothing is written to it. It closes when this process ends, however that is.
-                pass_fds=(theirs.fileno(), shared_file),
+                stdout=output,
+                stderr=output,
+                pass_fds=(theirs.fileno(), *shared_files),
                 start_new_session=True,
                 env=child_environment(),
             )
@@ -56,7 +58,7 @@ class Worker:
         try:
             request = cloudpickle.dumps((function, arguments))
         except (TypeError, pickle.PicklingError) as error:
-            raise UsageError(f"with env_workers, what goes to an environment must be picklable: {error}") from None
+            raise UsageError(f"what goes to an environment in a worker process must be picklable: {error}") from None
         return self.send(request)
 
     def send(self, request: bytes) -> int:
@@ -67,7 +69,9 @@ class Worker:
         self._asked += 1
         return self._asked
 
-    def answer(self, ticket: int) -> Any:
+    def answer(self, ticket: int, timeout: float | None = None) -> Any:
+        if timeout and self._answered < ticket and not self._connection.poll(timeout):
+            raise TimeoutError(f"{self._name} has not answered in {timeout:g} s")
         self._receive(ticket)
         result, trace = pickle.loads(self._answers.pop(ticket))
         if trace:
@@ -83,9 +87,9 @@ class Worker:
                 return self._connection.send_bytes(b"")
         self._process.kill()
 
-    def join(self) -> None:
+    def join(self, timeout: float | None = None) -> None:
         try:
-            self._process.wait()
+            self._process.wait(timeout)
         finally:
             self.let_go()
 
@@ -141,8 +145,8 @@ def _reply(request: bytes, held: dict[str, Any]) -> bytes:
         try:
             return cloudpickle.dumps((result, ""))
         except (TypeError, pickle.PicklingError) as error:
-            raise UsageError(f"with env_workers, what an environment gives back must be picklable: {error}") from None
-    except Exception as error:
+            raise UsageError(f"what an environment in a worker process gives back must be picklable: {error}") from None
+    except (Exception, SystemExit) as error:
         trace = traceback.format_exc()
         try:
             pickle.loads(reply := cloudpickle.dumps((error, trace)))

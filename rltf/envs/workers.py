@@ -3,11 +3,12 @@
 Gymnasium's AsyncVectorEnv has one environment to a process, steps them all at once and cannot replay them.
 """
 
+import contextlib
 import itertools
 import mmap
 import pickle
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from rltf.envs.observations import Frames
 from rltf.envs.serial import SerialEnvs, require_same_spaces
 from rltf.envs.settings import EnvSettings
 from rltf.envs.worker_process import Worker
+from rltf.errors import RunError
 from rltf.state import State
 from rltf.streams import Streams
 
@@ -62,6 +64,15 @@ class WorkerEnvs(Envs):
 
     def load_wrapper_states(self, states: State) -> None:
         self._everywhere(_method, lambda _: ("load_wrapper_states", states))
+
+    @contextlib.contextmanager
+    def visiting(self, wrapper_states: State) -> Iterator[None]:
+        self._everywhere(_begin_visit, lambda _: (wrapper_states,))
+        try:
+            yield
+        finally:
+            with contextlib.suppress(RunError):  # The step that found a worker dead has said so.
+                self._everywhere(_end_visit, lambda _: ())
 
     def close(self) -> None:
         for worker in self._workers:
@@ -141,6 +152,15 @@ def _host(held: Held, settings: EnvSettings, share: range, file: int) -> int | N
 
 def _method(held: Held, name: str, *arguments: Any) -> Any:
     return getattr(held["envs"], name)(*arguments)
+
+
+def _begin_visit(held: Held, wrapper_states: State) -> None:
+    held["visit"] = contextlib.ExitStack()
+    held["visit"].enter_context(held["envs"].visiting(wrapper_states))
+
+
+def _end_visit(held: Held) -> None:
+    held.pop("visit").close()
 
 
 def _call(held: Held, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -51,10 +51,11 @@ def check_video_path(path: Path) -> None:
 def film(agent: Agent, show: Show, overlays: Sequence[str] = (), **options: Any) -> Evaluation:
     """Play episodes as `agent.evaluate` does with these `options`. The agent must have been made with render="film"."""
     envs, painter = agent.environments.evaluation, Overlays(agent, overlays)
-    env = envs.envs[0]
-    if os.environ.get("MUJOCO_GL") == "disable" and hasattr(env.unwrapped, "mujoco_renderer"):
+    env = next(iter(envs.envs), None)  # None if it is in a worker process
+    if env and os.environ.get("MUJOCO_GL") == "disable" and hasattr(env.unwrapped, "mujoco_renderer"):
         raise UsageError("without a display, MuJoCo needs a library to draw with: run `apt install libegl1`")
-    rate = frame_rate(env) if is_emulated(env) else env.metadata.get("render_fps") or 30
+    metadata = env.metadata if env else envs.get_attr("metadata")[0]
+    rate = frame_rate(env) if is_emulated(env) else metadata.get("render_fps") or 30
 
     def on_step(envs: Envs, stacks: Frames, actions: np.ndarray) -> None:
         try:

@@ -8,11 +8,12 @@ from typing import Any
 from gymnasium import spaces
 
 from rltf.agents.core.setup import Setup
+from rltf.agents.core.signals import exit_is_failure
 from rltf.distributed import world
 from rltf.envs.actions import ActionSpec
 from rltf.envs.atari import is_atari, is_emulated
 from rltf.envs.base import Envs
-from rltf.envs.source import EnvSource
+from rltf.envs.source import EnvSource, close_envs
 from rltf.envs.spaces import build_space, describe_space
 from rltf.errors import UsageError
 from rltf.streams import Streams
@@ -70,13 +71,19 @@ class Environments:
         return self._training
 
     @property
+    @exit_is_failure("while it was being made")
     def evaluation(self) -> Envs:
         if self._evaluation is None:
             self._setup.require_env("eval_env")
-            envs = self._source.evaluation(self._streams.child("evaluation"))
+            envs = self._make_evaluation()
             self.require_fit(envs.observation_space, envs.action_space, "the evaluation environment")
             self._evaluation = envs
         return self._evaluation
+
+    @property
+    def may_share_world(self) -> bool:
+        """Whether an evaluation may move the training environments, which must then be brought back by replay."""
+        return self._source.unchecked and self._training is not None
 
     def require_fit(self, observation_space: spaces.Space, action_space: spaces.Space, whose: str) -> None:
         """Refuse spaces that the agent's networks cannot serve. Bounds may differ."""
@@ -89,11 +96,20 @@ class Environments:
             raise UsageError(f"the action space of {whose} is {action_space}, but the agent's is {self.actions.space}")
 
     def close(self) -> None:
-        for envs in (self._training, self._evaluation):
-            if envs is not None:
-                envs.close()
+        for envs in filter(None, dict.fromkeys((self._training, self._evaluation))):
+            close_envs(envs)
         self._training = self._evaluation = None
 
+    @exit_is_failure("while it was being made")
     def _make_training(self) -> Envs:
         self._setup.require_env("env")
         return self._source.training(self._streams)
+
+    def _make_evaluation(self) -> Envs:
+        """If this process refuses a second copy and no other can make one, the training environment has to serve."""
+        try:
+            return self._source.evaluation(self._streams.child("evaluation"))
+        except Exception:
+            if not self.may_share_world or self._source.has_eval_env or self._source.changes_eval_keywords:
+                raise
+            return self.training

@@ -1,4 +1,4 @@
-"""Keeps evaluation to a small share of a run, where the environment has no time limit and its episodes may never end."""
+"""Keeps evaluation to a small share of a run, where there is no time limit and episodes may never end."""
 
 from rltf.agents.core.config import AgentConfig
 from rltf.agents.core.evaluation import DEFAULT_STEP_LIMIT, Evaluation

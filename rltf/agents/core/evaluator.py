@@ -8,8 +8,10 @@ from rltf.agents.core.collector import Collector
 from rltf.agents.core.environments import Environments
 from rltf.agents.core.evaluation import DEFAULT_STEP_LIMIT, Evaluation, Moment, OnStep, run_episodes
 from rltf.agents.core.setup import Setup
+from rltf.agents.core.signals import exit_is_failure
 from rltf.agents.core.threads import one_blas_thread
 from rltf.envs.base import Envs
+from rltf.envs.source import SHARING
 from rltf.monitoring.console import Console
 from rltf.settings import check_count, label
 from rltf.streams import Streams, seeded_random
@@ -22,6 +24,7 @@ class Evaluator:
         self._algorithm, self._setup, self._collector = algorithm, setup, collector
         self._config, self._environments, self._console = setup.config, environments, console
 
+    @exit_is_failure("in an evaluation")
     def run(
         self,
         episodes: int,
@@ -55,10 +58,11 @@ class Evaluator:
                     on_episode=on_episode,
                 )
 
-        if self._setup.single_env:
-            evaluation = self._collector.borrow(play)
-        else:
-            evaluation = play(self._environments.evaluation)
+        envs = self._environments.training if self._setup.single_env else self._environments.evaluation
+        if SHARING in envs.notes:
+            self._console.note(envs.notes[SHARING])
+        moves_training = self._setup.single_env or self._environments.may_share_world
+        evaluation = self._collector.borrow(lambda _: play(envs)) if moves_training else play(envs)
         if evaluation.cut_short:
             why = "" if config.eval_step_limit else ", since the environment has no time limit"
             self._console.note(

@@ -51,7 +51,7 @@ def _read_starts(starts: Any, count: int) -> np.ndarray:
 def _read_history(history: Any, stacks: Frames) -> list[np.ndarray]:
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         olds = [np.asarray(old, stack.dtype) for old, stack in zip(history, stacks.values(), strict=True)]
-        if [old.shape for old in olds] == [stack.shape for stack in stacks.values()]:
-            if all(np.isfinite(old).all() for old in olds if old.dtype.kind == "f"):
-                return olds
+        finite = all(np.isfinite(old).all() for old in olds if old.dtype.kind == "f")
+        if finite and [old.shape for old in olds] == [stack.shape for stack in stacks.values()]:
+            return olds
     raise UsageError("state must be None, or what the last predict returned for a batch of the same size")
