@@ -124,7 +124,7 @@ if hasattr(os, "register_at_fork"):
 def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)  # A simulator that it starts must not keep the connection open.
     connection, held = Connection(descriptor), dict[str, Any]()
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)  # A scheduler signals every process, and the run needs these to stop.
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:

@@ -13,7 +13,7 @@ from rltf.distributed import world
 from rltf.envs.actions import ActionSpec
 from rltf.envs.atari import is_atari, is_emulated
 from rltf.envs.base import Envs
-from rltf.envs.source import EnvSource, close_envs
+from rltf.envs.source import SHARING, EnvSource, close_envs
 from rltf.envs.spaces import build_space, describe_space
 from rltf.errors import UsageError
 from rltf.streams import Streams
@@ -52,8 +52,13 @@ class Environments:
         config, first = self._setup.config, self.training.envs[:1]
         if not is_atari(config.env) and config.obs_hist_len == 1 and any(map(is_emulated, first)):
             note("Atari's preprocessing, frame stack and reward clipping come only with an id.")
+        if not self._setup.stored_spaces and (images := self.observations.describe_images()):
+            note(images)
         if config.eval_freq or config.eval_env or config.eval_env_kwargs:
             self.evaluation  # noqa: B018
+        for envs in (self._training, self._evaluation):
+            if envs and SHARING in envs.notes:
+                note(envs.notes[SHARING])
 
     @property
     def training(self) -> Envs:

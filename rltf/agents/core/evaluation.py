@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from rltf.agents.core.history import History, push, remember
 from rltf.envs.actions import ActionSpec
 from rltf.envs.base import Envs
 from rltf.envs.episodes import Episode
+from rltf.envs.layers import layers_of
 from rltf.envs.observations import Frames
 from rltf.errors import RunError
 from rltf.monitoring.statistics import info_means
@@ -59,6 +61,14 @@ class Evaluation:
     def scores(self) -> dict[str, float]:
         returns = {"return_mean": self.return_mean, "return_std": self.return_std}
         return returns | {"length_mean": self.length_mean, **self.info}
+
+
+def choose_step_limit(envs: Envs, default: int) -> int | None:
+    """None if a time limit surely ends the episodes. Else `default`, or more to reach a time limit that may."""
+    if envs.time_limit:
+        return None
+    layers = (layer for env in envs.envs[:1] for layer in layers_of(env) if isinstance(layer, TimeLimit))
+    return max(default, min(max((layer._max_episode_steps for layer in layers), default=0), DEFAULT_STEP_LIMIT))
 
 
 def run_episodes(

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from rltf.agents.core.algorithm import Algorithm
 from rltf.agents.core.collector import Collector
 from rltf.agents.core.environments import Environments
-from rltf.agents.core.evaluation import DEFAULT_STEP_LIMIT, Evaluation, Moment, OnStep, run_episodes
+from rltf.agents.core.evaluation import DEFAULT_STEP_LIMIT, Evaluation, Moment, OnStep, choose_step_limit, run_episodes
 from rltf.agents.core.setup import Setup
 from rltf.agents.core.signals import exit_is_failure
 from rltf.agents.core.threads import one_blas_thread
@@ -14,7 +14,7 @@ from rltf.envs.base import Envs
 from rltf.envs.source import SHARING
 from rltf.monitoring.console import Console
 from rltf.settings import check_count, label
-from rltf.streams import Streams, seeded_random
+from rltf.streams import Streams
 
 
 class Evaluator:
@@ -43,14 +43,14 @@ class Evaluator:
         wrapper_states = self._collector.wrapper_states()
 
         def play(envs: Envs) -> Evaluation:
-            with one_blas_thread(), envs.visiting(wrapper_states), seeded_random(streams.seed("random")):
+            with one_blas_thread(), envs.visiting(wrapper_states):
                 return run_episodes(
                     envs,
                     self._algorithm.action_type(envs.action_space),
                     policy,
                     episodes,
                     streams,
-                    step_limit=config.eval_step_limit or (None if envs.time_limit else default_limit),
+                    step_limit=config.eval_step_limit or choose_step_limit(envs, default_limit),
                     obs_hist_len=config.obs_hist_len,
                     state_size=config.state_size,
                     stopping=stopping,
@@ -64,7 +64,7 @@ class Evaluator:
         moves_training = self._setup.single_env or self._environments.may_share_world
         evaluation = self._collector.borrow(lambda _: play(envs)) if moves_training else play(envs)
         if evaluation.cut_short:
-            why = "" if config.eval_step_limit else ", since the environment has no time limit"
+            why = "" if config.eval_step_limit else ", since no time limit ended them"
             self._console.note(
                 f"Evaluation episodes were ended after {evaluation.step_limit:,} steps{why}; "
                 f"{label('eval_step_limit')} sets that length."
