@@ -72,15 +72,17 @@ def probe_sharing(blueprint: Blueprint) -> Verdict:
     if not blueprint.portable:
         return Verdict.UNKNOWN
     try:
-        if not _is_disturbed(blueprint, second_copy=True):
-            return Verdict.INDEPENDENT
+        changed = _changes(blueprint, second_copy=True).all(axis=0)
         # It may only be counting the steps of all copies, which the same steps on one copy then change as well.
-        return Verdict.INDEPENDENT if _is_disturbed(blueprint, second_copy=False) else Verdict.SHARED
+        if changed.any():
+            changed = changed & ~_changes(blueprint, second_copy=False).any(axis=0)
     except Exception:  # Not even one copy works there, or not in time.
         return Verdict.UNKNOWN
+    return Verdict.SHARED if changed.any() else Verdict.INDEPENDENT
 
 
-def _is_disturbed(blueprint: Blueprint, second_copy: bool) -> bool:
+def _changes(blueprint: Blueprint, second_copy: bool) -> np.ndarray:
+    """[trial, feature]: what other steps, of a second copy or of the same one, have changed. An error changes all."""
     with _quiet_worker() as worker:
         alone = worker.answer(worker.ask(_play_alone, blueprint), PATIENCE_SECONDS)
         try:
@@ -88,10 +90,10 @@ def _is_disturbed(blueprint: Blueprint, second_copy: bool) -> bool:
         except TimeoutError:
             raise
         except (Exception, SystemExit):
-            return True
+            return np.ones((1, alone.shape[-1]), bool)
     noise = np.ptp(alone, axis=0).max(axis=0)
-    change = np.abs(disturbed - alone[-1]).max(axis=1).min(axis=0)
-    return bool(np.any(change > NOISE_FACTOR * noise + 1e-6 * np.abs(alone).max(axis=(0, 1))))
+    change = np.abs(disturbed - alone[-1]).max(axis=1)
+    return change > NOISE_FACTOR * noise + 1e-6 * np.abs(alone).max(axis=(0, 1))
 
 
 @contextlib.contextmanager
@@ -120,9 +122,9 @@ def _play_disturbed(held: dict[str, Any], second_copy: bool) -> np.ndarray:
     first, trials = held["first"], []
     other = _add_copy(held) if second_copy else None
     for _ in range(2):
-        trials.append(_trial(first, other))
         for time in range(0 if second_copy else TRIAL_STEPS):
             _disturb(first, time)
+        trials.append(_trial(first, other))
     return np.array(trials)
 
 
