@@ -87,7 +87,8 @@ class EnvSource:
 
     def _make(self, role: str, streams: Streams, count: int, workers: int) -> Envs:
         recipe = self._recipe(role, streams)
-        for each in {"training", "evaluation"} - self._blueprints.keys():
+        roles = {role} if self._names_other_code(role) else {"training", "evaluation"}
+        for each in roles - self._blueprints.keys():
             with contextlib.suppress(UsageError):  # It is raised again if that environment is ever needed.
                 self._blueprints[each] = _blueprint(self._recipe(each, streams))
         blueprint = self._blueprints.get(role)
@@ -103,6 +104,11 @@ class EnvSource:
             "What the script changes in its own variables from now on does not reach them."
         )
         return envs
+
+    def _names_other_code(self, role: str) -> bool:
+        """Whether the other role's environment needs an import, which the user may not have allowed yet."""
+        other = self._given["eval_env" if role == "training" else "env"]
+        return self.has_eval_env and isinstance(other, str) and other not in gymnasium.registry
 
     def _here(self, recipe: Recipe, count: int, blueprint: Blueprint | None) -> Envs:
         """Make the environments in this process, unless they would share a world with each other or with any here."""

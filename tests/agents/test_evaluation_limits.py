@@ -62,6 +62,7 @@ def test_episodes_that_end_by_themselves_are_played_whole_and_the_best_is_chosen
     assert reload(AgentFake, "run", best=True).step == 300
 
 
+@pytest.mark.slow
 def test_a_resumed_run_evaluates_at_the_same_steps_and_lengths():
     def env():
         return Walk(limit=150, wall=np.inf)
@@ -74,6 +75,7 @@ def test_a_resumed_run_evaluates_at_the_same_steps_and_lengths():
     assert [row["length_mean"] for row in read_csv("run/eval.csv")] == ["100.0", "150.0", "150.0", "150.0"]
 
 
+@pytest.mark.slow
 def test_the_commands_limit_endless_episodes(capsys):
     allow = ["--import", __name__]
     train.run(["ddpg", "--env", f"{__name__}:endless", "--max-steps", "40", "--model-dir", "run", *SMALL_FLAGS])
