@@ -51,7 +51,8 @@ def test_eval_prints_json_and_takes_its_flags(capsys):
         return json.loads(capsys.readouterr().out)
 
     plain = scores()
-    assert set(plain) == {"return_mean", "return_std", "returns", "success_rate"} and len(plain["returns"]) == 3
+    assert set(plain) == {"return_mean", "return_std", "length_mean", "returns", "success_rate"}
+    assert len(plain["returns"]) == 3
     assert scores() == plain and "info_distance" in scores("--info-keys", "distance") and scores("--best")["returns"]
     for flags in (["--seed", "1"], ["--stochastic"], ["--env-kwargs", '{"limit": 2}'], ["--max-episode-steps", "2"]):
         assert scores(*flags) != plain
