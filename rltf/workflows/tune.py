@@ -182,7 +182,7 @@ class Tuning:
                 stages = STAGES if prunes else 1
                 for stage in range(1, stages + 1):
                     agent.train(agent.config.max_steps * stage // stages - agent.progress.target)
-                    score = agent.evaluate(agent.config.eval_episodes, seed=starts).return_mean
+                    score = agent.training.score(agent.config.eval_episodes, seed=starts).return_mean
                     self._require_folder()
                     trial.report(score, stage)
                     if stage < stages and trial.should_prune():

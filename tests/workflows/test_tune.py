@@ -30,7 +30,7 @@ class AgentKnown(AgentFake):
         if self.config.batch_size == 3:
             raise RunError("=diverged")
 
-    def evaluate(self, episodes, seed):
+    def evaluate(self, episodes, seed, **options):
         score = -abs(self.config.tau - 0.5) + (self.config.batch_size == 7) * (10 if seed == 0 else -10)
         return type("Evaluation", (), {"return_mean": score})
 
