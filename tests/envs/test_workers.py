@@ -109,7 +109,7 @@ def test_an_error_keeps_its_type_and_traceback_and_training_can_go_on():
     assert set((batch.next_obs["obs"] - batch.obs["obs"])[batch.discount > 0, 0, 1]) == {1}
 
 
-def test_a_worker_that_dies_ends_the_run_and_leaves_the_last_checkpoint():
+def test_a_worker_that_dies_ends_the_run_and_its_good_steps_are_saved():
     class Killer(rltf.Callback):
         def on_log(self, agent, row):
             os.kill(agent.envs.call("report")[2][0], signal.SIGKILL)
@@ -118,7 +118,7 @@ def test_a_worker_that_dies_ends_the_run_and_leaves_the_last_checkpoint():
     with agent, pytest.raises(RunError, match="worker of environments 1 to 2 has died of SIGKILL"):
         agent.train(callbacks=[Killer()])
     assert "rltf-train" not in [thread.name for thread in threading.enumerate()]
-    assert reload(AgentFake, "run", Probe).step == 63
+    assert reload(AgentFake, "run", Probe).step == 105
 
 
 SCRIPT = """
