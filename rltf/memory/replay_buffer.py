@@ -43,7 +43,7 @@ class ReplayBuffer(StepStore):
         self._rows = -(-size // len(action))
         super().__init__(self._rows + spare_rows + obs_hist_len, frame, action, obs_hist_len)
         self._n_step, self._gamma = n_step, gamma
-        self.reward_limit = 1.0 if clip_rewards else math.inf  # Sampled rewards are clipped to this size.
+        self.reward_bounds = (-1.0, 1.0) if clip_rewards else (-math.inf, math.inf)  # of sampled rewards
         self._published: range | None = None
 
     def __len__(self) -> int:
@@ -83,7 +83,7 @@ class ReplayBuffer(StepStore):
 
     def _rewards(self, cells: np.ndarray) -> np.ndarray:
         rewards = self._take(self._reward, cells)
-        return rewards.clip(-self.reward_limit, self.reward_limit) if self.reward_limit < math.inf else rewards
+        return rewards.clip(*self.reward_bounds) if self.reward_bounds[1] < math.inf else rewards
 
     def _window(self) -> range:
         return self._whole_cells() if self._published is None else self._published

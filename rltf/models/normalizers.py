@@ -58,7 +58,7 @@ class RewardNormalizer(RewardScale):
 
     def track(self, reward: np.ndarray, end: np.ndarray) -> None:
         """Take in new steps, [time, environment]."""
-        largest_so_far = min(self.limit.largest[-1], self.limit.limit)
+        largest_so_far = min(self.limit.largest[-1], self.limit.bounds[1])
         self.limit.update(reward)
         if self.limit.is_outlier(largest_so_far):  # It came before there was any other to compare it with.
             self.forget()
@@ -70,7 +70,7 @@ class RewardNormalizer(RewardScale):
         return self._clip(reward) / self.std
 
     def _clip(self, reward: np.ndarray) -> np.ndarray:
-        return reward.clip(-self.limit.limit, self.limit.limit)
+        return reward.clip(*self.limit.bounds)
 
 
 class ReturnScale:

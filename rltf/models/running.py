@@ -113,11 +113,11 @@ class Peak(Stateful):
 class RewardLimit(Peak):
     """Caps a reward that dwarfs all others until one like it has come three times. Then it has its full weight.
 
-    The cap is about what the largest usual reward would sum to if it came on every step. A real reward is therefore
-    still sought, or avoided, while it is capped.
+    A prize is capped at about what the largest usual reward would sum to if it came on every step, so a real one is
+    still sought. A penalty is capped lower, since a real one recurs when it is not avoided.
     """
 
-    OUTLIER, CAP = 2000, 100  # both times the usual peak
+    OUTLIER, PRIZE_CAP, PENALTY_CAP = 2000, 100, 10  # all times the usual peak
 
     def __init__(self, clip_rewards: bool) -> None:
         super().__init__()
@@ -127,8 +127,12 @@ class RewardLimit(Peak):
         return np.abs(reward) > (self.OUTLIER * self.usual or math.inf)
 
     @property
-    def limit(self) -> float:
-        """Learning clips rewards to this size, which is infinite without an outlier or `clip_rewards`."""
+    def bounds(self) -> tuple[float, float]:
+        """Learning clips rewards to these, which are infinite without an outlier or `clip_rewards`."""
         if not self.is_outlier(self.largest[-1]):
-            return self._most
-        return min(self._most, max(self.CAP * self.usual, *self.largest[~self.is_outlier(self.largest)].tolist()))
+            return -self._most, self._most
+        believed = float(self.largest[~self.is_outlier(self.largest)].max())
+        penalty, prize = (
+            min(max(cap * self.usual, believed), self._most) for cap in (self.PENALTY_CAP, self.PRIZE_CAP)
+        )
+        return -penalty, prize

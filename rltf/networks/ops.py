@@ -14,7 +14,7 @@ LAYER_NORM_EPSILON = 1e-5
 LEAK = 0.2
 PART_SIZE, MOST_PARTS = 32, 8
 _ZERO = np.zeros((), np.float32)  # NumPy takes longer to convert a Python number than to do a small layer's sums.
-_LARGEST_EXCESS = np.array(1e30, np.float32)  # in the place of an overflow
+_LARGEST_RATIO = np.array(1e9, np.float32)  # at which compression levels off
 _HALF = np.array(0.5, np.float32)
 
 
@@ -71,7 +71,7 @@ class NumpyOps:
         inner = self.clip(x, low, high)
         if inner.tobytes() == x.tobytes():  # the usual case, and the fastest way to tell
             return inner
-        return inner + np.sign(x) * np.log1p(np.minimum(np.abs(x - inner), _LARGEST_EXCESS))
+        return inner + inner * np.log(np.clip(np.abs(x) / high, 1, _LARGEST_RATIO))
 
     def brighten(self, image: Array, ceiling: Array, gain: Array) -> Array:
         if image.dtype != np.uint8:
@@ -160,10 +160,9 @@ class TensorOps:
         return tf.minimum(tf.maximum(x, low), high)
 
     def compress(self, x: Array, low: Array, high: Array) -> Array:
-        """`x` between `low` and `high`, which lie on either side of 0. Beyond them it grows as a logarithm."""
+        """Leave `x` as it is up to the size `high`, which is `-low`. Beyond, its size is high (1 + log(|x| / high))."""
         inner = self.clip(x, low, high)
-        growth = tf.math.log(1 + tf.minimum(tf.abs(x - inner), _LARGEST_EXCESS))
-        return inner + tf.where(x < 0, -growth, growth)
+        return inner + inner * tf.math.log(self.clip(tf.abs(x) / high, 1.0, _LARGEST_RATIO))
 
     def brighten(self, image: Array, ceiling: Array, gain: Array) -> Array:
         """The image, clipped to `ceiling` and multiplied by `gain`, in its own type."""

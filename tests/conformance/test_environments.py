@@ -106,7 +106,7 @@ def test_a_stack_of_rgb_frames_moves_by_one_frame(agent_type, channel_first):
 
     env = Coloured(actions_for(agent_type), wall=100)
     env.observation_space = spaces.Box(0, 255, (3, 36, 40) if channel_first else (36, 40, 3), np.uint8)
-    agent = make(agent_type, env, obs_hist_len=2).train(20)
+    agent = make(agent_type, env, obs_hist_len=2, normalize_observations=False).train(20)
     image = np.asarray(agent.inputs(stored_steps(agent, 0, 5)[1]).images[0])[[0, 4]]
     assert image.dtype == np.uint8 and image[:, 5, 7].tolist() == [[0, 1, 2, 10, 11, 12], [40, 41, 42, 50, 51, 52]]
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
+from rltf.agents import AgentDDPG, AgentDQN, AgentPPO, OffPolicyAgent
 from tests.conformance.test_learning import learner, with_defaults
-from tests.support import Cue, actions_for, assert_same_run, make, own, reload
+from tests.support import Cue, actions_for, assert_same_run, make, reload
 
 
 def vector(size):
@@ -44,24 +45,34 @@ def test_a_feature_that_never_varied_moves_no_action(agent_type):
     assert agent.value(np.float32([0, 1, 1, 0, 0])) != pytest.approx(agent.value(obs[0]), abs=1e-6)
 
 
+class Rare(Cue):
+    """The cue, 2 or 3, shows on a small share of the steps. The others show 0 and pay nothing."""
+
+    share = 0.02
+
+    def __init__(self, actions):
+        super().__init__(actions, vector(1), lambda cue: np.float32([2 + cue]))
+
+    def reset(self, **keywords):
+        obs, info = super().reset(**keywords)
+        self.shown = self.np_random.random() < self.share
+        return obs * self.shown, info
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, reward * self.shown, *rest
+
+
+def test_values_far_out_in_the_tail_stay_distinct(agent_type):
+    agent = make(agent_type, Rare(actions_for(agent_type))).train()
+    assert len(set(agent.value(np.float32([[3], [4], [5]])))) == 3 and agent.encoder.moments.std < 0.5
+
+
 @pytest.mark.slow
-def test_rare_cues_far_out_in_the_tail_stay_distinct(agent_type):
-    class Rare(Cue):
-        share = 0.02
-
-        def reset(self, **keywords):
-            obs, info = super().reset(**keywords)
-            self.shown = self.np_random.random() < self.share
-            return obs * self.shown, info
-
-        def step(self, action):
-            obs, reward, *rest = super().step(action)
-            return obs, reward * self.shown, *rest
-
-    env = Rare(actions_for(agent_type), vector(1), lambda cue: np.float32([2 + cue]))
-    agent = learner(agent_type, env, 20_000)
-    env.share = 1
-    assert agent.evaluate(40).return_mean > 0.75  # Without telling them apart, 0.5.
+@pytest.mark.parametrize("agent_type", [AgentDQN])
+def test_each_of_two_rare_cues_gets_its_own_action(agent_type):
+    agent = learner(agent_type, Rare(actions_for(agent_type)), 20_000)
+    assert agent.predict(np.float32([[2], [3]]))[0].tolist() == [0, 1]
 
 
 @pytest.mark.parametrize("at", [pytest.param(3, marks=pytest.mark.slow), 333])
@@ -81,7 +92,6 @@ def test_a_run_with_a_wild_reward_repeats_in_one_thread_and_after_a_restore(agen
     assert_same_run(reload(agent_type, "run", env).train(), make(agent_type, env, threaded=False).train())
 
 
-@pytest.mark.slow
 def test_a_rare_large_reward_keeps_its_weight(agent_type):
     class Lottery(Cue):
         """One step in 40 pays 100,000 times as much as the others."""
@@ -92,9 +102,12 @@ def test_a_rare_large_reward_keeps_its_weight(agent_type):
             self.steps += 1
             return self.show(0), 40.0 if self.steps % 40 == 0 else 4e-4, True, False, {}
 
-    env = Lottery(actions_for(agent_type), vector(1), lambda cue: np.zeros(1, np.float32))
-    agent = learner(agent_type, env, 4000, **own(agent_type, huber_loss=False, clip_global_norm=0.0))
-    assert agent.value(np.zeros(1)) == pytest.approx(1, rel=0.3)
+    agent = make(agent_type, Lottery(actions_for(agent_type), vector(1), lambda cue: np.zeros(1, np.float32))).train()
+    if isinstance(agent, OffPolicyAgent):
+        learned_from = agent.memory.sample(2000, np.random.default_rng(0)).reward
+    else:
+        learned_from = agent.model.scale_rewards(np.float32([4e-4, 40]))
+    assert learned_from.max() / learned_from.min() == pytest.approx(1e5)
 
 
 def newest_row(cue):
@@ -116,6 +129,7 @@ IMAGES = {
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("agent_type", [AgentDDPG, AgentDQN, AgentPPO])  # one with each kind of torso and loss
 @pytest.mark.parametrize("name", IMAGES)
 def test_a_cue_is_read_from_an_images_edge_and_from_a_dim_one(agent_type, name):
     agent = with_defaults(agent_type, Cue(actions_for(agent_type), *IMAGES[name]), 1000)

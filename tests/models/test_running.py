@@ -57,27 +57,27 @@ def test_rounding_errors_are_not_a_signal(values):
 
 @pytest.mark.parametrize("ops", [NumpyOps(), TensorOps()], ids=["numpy", "tensorflow"])
 def test_tails_grow_as_a_logarithm(ops):
-    x = np.float32([-np.inf, -4 - math.e, -5, 0.3, 5, 6, 4 + math.e**2])
-    expected = [-5 - math.log(1e30), -6, -5, 0.3, 5, 5 + math.log(2), 7]
+    x = np.float32([-np.inf, -5 * math.e, -5, 0.3, 5, 10, 5 * math.e**2])
+    expected = [-5 - 5 * math.log(1e9), -10, -5, 0.3, 5, 5 + 5 * math.log(2), 15]
     assert np.asarray(ops.compress(x, np.float32(-5), np.float32(5))) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(
-    ("rewards", "limit"),
+    ("rewards", "bounds"),
     [
-        ([0, 0, 1e6], math.inf),
-        ([-0.1] * 5 + [100], math.inf),
-        ([1, 2, 2, -1e6], 200),
-        ([1, 1, 1500, -1e6], 1500),
-        ([1, 1, 1, 1e6, 1e6], 100),
-        ([1, 1, 1, 1e6, 1e6, 1e6], math.inf),
+        ([0, 0, 1e6], (-math.inf, math.inf)),
+        ([-0.1] * 5 + [100], (-math.inf, math.inf)),
+        ([1, 2, 2, -1e6], (-20, 200)),
+        ([1, 1, 1500, -1e6], (-1500, 1500)),
+        ([1, 1, 1, 1e6, 1e6], (-10, 100)),
+        ([1, 1, 1, 1e6, 1e6, 1e6], (-math.inf, math.inf)),
     ],
 )
-def test_a_reward_is_capped_only_while_it_stands_alone(rewards, limit):
-    rewards_limit = RewardLimit(clip_rewards=False)
+def test_a_reward_is_capped_only_while_it_stands_alone(rewards, bounds):
+    limit = RewardLimit(clip_rewards=False)
     for reward in rewards:
-        rewards_limit.update(np.array([reward]))
-    assert rewards_limit.limit == limit
+        limit.update(np.array([reward]))
+    assert limit.bounds == bounds
 
 
 def test_a_wild_first_reward_of_a_sparse_task_does_not_keep_the_scale():

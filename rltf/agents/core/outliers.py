@@ -1,5 +1,7 @@
 """Tells the user of readings and rewards that lie far outside all others, which are often a sensor's faults."""
 
+import copy
+
 import numpy as np
 
 from rltf.distributed import world
@@ -25,6 +27,9 @@ class OutlierNotes:
         if len(self._named) >= MOST_NAMED or not rows:
             return
         reward, end = (column.ravel() for column in memory.effects_of(rows.start, rows.stop))
+        if rewards and not rewards.usual:  # Nothing has been learned from yet, so these rows are all there is.
+            rewards = copy.copy(rewards)
+            rewards.largest = np.sort(np.append(np.abs(reward), rewards.largest))[-3:]
         cells = np.flatnonzero(rewards.is_outlier(reward))[:1].tolist() if rewards else []
         found = [(cell, REWARD, float(reward[cell])) for cell in cells]
         for cell, name, value in found + encoder.outliers(memory.frames_of(rows.start, rows.stop), DEVIATIONS):

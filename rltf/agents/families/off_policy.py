@@ -157,8 +157,8 @@ class OffPolicyAgent(ReplayAgent):
     def can_learn(self) -> bool:
         self.memory.publish()  # The hand-over has, unless the buffer was restored or cut since.
         self._drawn_all = False
-        if self.memory.reward_limit != self.reward_limit.limit:
-            self.memory.reward_limit, self._ahead = self.reward_limit.limit, None
+        if self.memory.reward_bounds != self.reward_limit.bounds:
+            self.memory.reward_bounds, self._ahead = self.reward_limit.bounds, None
         return self.owed[0] >= self.owed[1] and self.memory.can_sample()
 
     def learn(self, thread: TrainThread) -> None:
