@@ -17,9 +17,9 @@ import numpy as np
 from tabulate import tabulate
 
 from bench.harness import BENCH, in_parallel
+from rltf.errors import flag
 from rltf.monitoring.monitor import MACHINE_COLUMNS
 from rltf.runs.saved_run import SavedRun
-from rltf.settings import flag
 from rltf.state import same_state
 from rltf.workflows.load import find_agent
 

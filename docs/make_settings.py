@@ -4,7 +4,7 @@ from pathlib import Path
 
 from rltf.agents import AGENTS
 from rltf.cli.flags import groups_of, value_form
-from rltf.settings import flag
+from rltf.errors import flag
 
 HEAD = """# Settings
 

@@ -189,8 +189,8 @@ def cpu_name() -> str:
 
 def describe_runtime(plan: Plan) -> dict[str, Any]:
     """Everything outside a run's settings that changes its last bits. The CPU's features decide which kernels run."""
-    features = np._core._multiarray_umath.__cpu_features__  # type: ignore[attr-defined]
+    simd = np.show_config("dicts")["SIMD Extensions"]
     versions = {name: sys.modules[name].__version__ for name in ("tensorflow", "numpy", "gymnasium")}
-    present = " ".join(sorted(name for name, present in features.items() if present))
+    present = " ".join(sorted([*simd["baseline"], *simd.get("found", ())]))
     variables = {name: os.environ.get(name, "unset") for name in KERNEL_VARIABLES}
-    return asdict(plan) | versions | variables | {"cpu": cpu_name(), "cpu_features": present}
+    return asdict(plan) | versions | variables | {"cpu": cpu_name(), "simd": present}

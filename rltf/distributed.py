@@ -1,6 +1,6 @@
 """The ranks of an MPI job. Without a launcher there is one, and every method here returns at once.
 
-`sum`, `mean`, `gather`, `leaders` and `lead` are collective: every rank must call them in the same order, one thread
+`sum`, `mean`, `gather`, `broadcast` and `lead` are collective: every rank must call them in the same order, one thread
 at a time.
 """
 
@@ -73,7 +73,7 @@ class Ranks:
             raise RunError(f"rank {rank} has exited, and the others cannot go on without it")
         return values
 
-    def leaders(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         """The first rank's."""
         return self.gather(value if self.leads else None)[0]  # type: ignore[return-value]
 
@@ -87,7 +87,7 @@ class Ranks:
             if self.size == 1:
                 raise
             refusal = str(error)
-        if (refusal := self.leaders(refusal)) is not None:
+        if (refusal := self.broadcast(refusal)) is not None:
             raise SharedRefusal(refusal)
 
     def abort_at_exit(self, status: int = 1) -> None:

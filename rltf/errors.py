@@ -35,3 +35,12 @@ def require_extra(module: str, extra: str) -> None:
 def import_extra(module: str, extra: str) -> Any:
     require_extra(module, extra)
     return importlib.import_module(module)
+
+
+def flag(name: str) -> str:
+    return "--import" if name == "imports" else "--" + name.replace("_", "-")
+
+
+def label(name: str) -> str:
+    """A setting's name for a message that is read both at the command line and in Python."""
+    return f"{name} ({flag(name)})"

@@ -4,11 +4,11 @@ import copy
 import json
 from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Annotated, Any, Literal, Self, TypeVar, cast
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError
 
-from rltf.errors import UsageError, did_you_mean
+from rltf.errors import UsageError, did_you_mean, label
 from rltf.schedules import as_schedule
 
 Fixed = Literal["network", "run", "inherited"]
@@ -16,17 +16,23 @@ S = TypeVar("S", bound="Settings")
 
 
 def setting(
-    default: Any, help: str, *, fixed: Fixed | None = None, needs: dict[str, list[Any]] | None = None, **limits: Any
+    default: Any,
+    help: str,
+    *,
+    fixed: Fixed | None = None,
+    needs: dict[str, list[Any]] | None = None,
+    sizes: Literal["width", "factor"] | None = None,
+    **limits: Any,
 ) -> Any:
     """Declare a field of a `Settings` class. `limits` are pydantic's: ge, gt, le, lt, min_length.
 
     A `fixed` setting cannot change on a restore. Those fixed by the "network" also come along with `load_model`.
     So does an "inherited" one, which may change all the same.
     `needs` gives the values of other settings without which this one would be ignored.
+    `sizes` marks one that gives a layer's width or multiplies a network's size, for the check of memory.
     """
-    return Field(
-        default, description=help, json_schema_extra={"fixed": fixed, "needs": cast(Any, needs or {})}, **limits
-    )
+    facts: Any = {"fixed": fixed, "needs": needs or {}, "sizes": sizes}
+    return Field(default, description=help, json_schema_extra=facts, **limits)
 
 
 class Settings(BaseModel):
@@ -66,6 +72,10 @@ class Settings(BaseModel):
         return [name for name in cls.model_fields if cls._declared(name).get("fixed") in kinds]
 
     @classmethod
+    def sizing(cls, *kinds: str) -> tuple[str, ...]:
+        return tuple(name for name in cls.model_fields if cls._declared(name).get("sizes") in kinds)
+
+    @classmethod
     def _declared(cls, name: str) -> Any:
         """What `setting` keeps beside pydantic's own facts. A plain field has none of it."""
         return cls.model_fields[name].json_schema_extra or {}
@@ -82,15 +92,6 @@ def with_defaults(**defaults: Any) -> Callable[[type[S]], type[S]]:
         return settings
 
     return change
-
-
-def flag(name: str) -> str:
-    return "--import" if name == "imports" else "--" + name.replace("_", "-")
-
-
-def label(name: str) -> str:
-    """A setting's name for a message that is read both at the command line and in Python."""
-    return f"{name} ({flag(name)})"
 
 
 def _count(value: Any) -> int:

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import weakref
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -83,6 +84,18 @@ class Stateful:
             setattr(self, name, set_state(getattr(self, name, None), value))
 
 
+class Registry:
+    """The parts that were added and that something still holds, by the order in which they came."""
+
+    def __init__(self) -> None:
+        self.parts: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._count = 0
+
+    def add(self, part: Any) -> "Registry":
+        self.parts[self._count], self._count = part, self._count + 1
+        return self
+
+
 def same_state(first: Any, second: Any) -> bool:
     if isinstance(first, Mapping) and isinstance(second, Mapping):
         return first.keys() == second.keys() and all(same_state(first[key], second[key]) for key in first)
@@ -91,3 +104,8 @@ def same_state(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         return first.shape == second.shape and first.tobytes() == second.tobytes()
     return type(first) is type(second) and bool(first == second or (first != first and second != second))
+
+
+def is_peak(name: str) -> bool:
+    """Whether a statistic of this name is logged as its largest value, and not as its mean."""
+    return name.endswith("_max")

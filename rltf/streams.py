@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 
-class Streams:
-    """Streams are keyed by name, so adding or using one consumer never shifts another."""
+class RandomStreams:
+    """RandomStreams are keyed by name, so adding or using one consumer never shifts another."""
 
     def __init__(self, seed: int, key: tuple[int, ...] = ()) -> None:
         self._seed, self._key = seed, key
 
-    def child(self, name: str, index: int = 0) -> "Streams":
-        return Streams(self._seed, (*self._key, zlib.crc32(name.encode()), index))
+    def child(self, name: str, index: int = 0) -> "RandomStreams":
+        return RandomStreams(self._seed, (*self._key, zlib.crc32(name.encode()), index))
 
-    def of_rank(self, rank: int) -> "Streams":
+    def of_rank(self, rank: int) -> "RandomStreams":
         return self.child("rank", rank) if rank else self
 
     def generator(self, name: str, index: int = 0) -> np.random.Generator:

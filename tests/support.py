@@ -17,11 +17,11 @@ from gymnasium import spaces
 
 import rltf
 from rltf.agents import AgentACER, AgentDDPG, AgentRND
-from rltf.agents.families.policy import PolicyAgent
-from rltf.envs.actions import DiscreteActions
+from rltf.agents.families.policy_gradient import PolicyGradientAgent
 from rltf.memory.store import RUNNING, TRUNCATED
 from rltf.models import DDPG
 from rltf.monitoring.monitor import MACHINE_COLUMNS
+from rltf.spaces.actions import DiscreteActions
 from rltf.state import same_state
 
 needs_box2d = pytest.mark.skipif(
@@ -56,7 +56,7 @@ def is_discrete(agent_type):
 
 
 def takes_any_actions(agent_type):
-    return issubclass(agent_type, PolicyAgent)
+    return issubclass(agent_type, PolicyGradientAgent)
 
 
 def own(agent_type, **settings):

@@ -5,7 +5,7 @@ from rltf import UsageError
 from rltf.agents.ddpg import DDPGConfig
 from rltf.agents.dqn import DQNConfig
 from rltf.agents.sac import SACConfig
-from rltf.streams import Streams
+from rltf.streams import RandomStreams
 
 
 @pytest.mark.parametrize("typed", ["100000", "100_000", "1e5", 1e5, 100_000, np.int64(100_000)])
@@ -50,5 +50,7 @@ def test_a_chance_above_one_is_refused():
 
 
 def test_streams_of_neighbouring_seeds_do_not_overlap():
-    seeds = [Streams(seed).seed(name, index) for seed in range(10) for name in ("env", "noise") for index in range(10)]
+    seeds = [
+        RandomStreams(seed).seed(name, index) for seed in range(10) for name in ("env", "noise") for index in range(10)
+    ]
     assert len(set(seeds)) == len(seeds)

@@ -8,16 +8,21 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from rltf.agents.core.collector import Collector
+from rltf.agents.core.explorer import RunContext
 from rltf.agents.core.threads import TrainThread
-from rltf.agents.families.policy import PolicyAgent, PolicyConfig
-from rltf.agents.families.replay import ReplayAgent
-from rltf.envs.actions import ActionSpec, ContinuousActions, DiscreteActions
-from rltf.envs.observations import ObservationSpec
-from rltf.errors import UsageError
-from rltf.memory.segments import SegmentBuffer, Segments
+from rltf.agents.families.policy_gradient import PolicyGradientAgent, PolicyGradientConfig, PolicyGradientLearner
+from rltf.distributed import world
+from rltf.engine.updater import MOST_CALL_BYTES, UpdateResult
+from rltf.errors import UsageError, label
+from rltf.memory import Memory
+from rltf.memory.samplers import UniformSampler
+from rltf.memory.segments import SegmentReader, Segments
 from rltf.models.acer import ACER, ACERSettings
-from rltf.models.learner import MOST_CALL_BYTES, Learned, Learner
-from rltf.settings import Count, label, setting
+from rltf.settings import Count, setting
+from rltf.spaces.actions import ActionSpec, ContinuousActions, DiscreteActions
+from rltf.spaces.observations import ObservationSpec
+from rltf.streams import RandomStreams
 
 # From the paper's experiments on MuJoCo.
 CONTINUOUS_DEFAULTS = {"truncation": 5.0, "average_decay": 0.995}
@@ -30,7 +35,7 @@ def acer_actions(space: spaces.Space) -> ActionSpec:
     return DiscreteActions(space) if isinstance(space, spaces.Discrete) else ContinuousActions(space)
 
 
-class ACERConfig(ACERSettings, PolicyConfig):
+class ACERConfig(ACERSettings, PolicyGradientConfig):
     """Segments and replay"""
 
     n_steps: Count = setting(20, "steps in a segment", ge=1, le=100_000)
@@ -53,91 +58,102 @@ class ACERConfig(ACERSettings, PolicyConfig):
     def batch_size(self) -> int:
         return self.n_steps * self.n_envs
 
+    @property
+    def round_rows(self) -> int:
+        if self.realtime:
+            return self.round_steps or max(self.memory_size // 4, 1)
+        segments = self.round_steps / (self.n_steps * self.total_envs) or ROUND_UPDATES / (1 + self.replay_ratio)
+        return self.n_steps * math.ceil(segments)
 
-class AgentACER(PolicyAgent, ReplayAgent):
+    @property
+    def held_rows(self) -> int:
+        """The newest rows that a round's writing leaves whole."""
+        return max(math.ceil(math.ceil(self.memory_size / world().size) / self.n_envs), self.round_rows + self.n_steps)
+
+
+class SegmentLearner(PolicyGradientLearner):
+    """Makes an update on each fresh segment, and then a Poisson number on replayed ones."""
+
+    saved = (*PolicyGradientLearner.saved, "replay_rng", "poisson_rng")
+    config: ACERConfig
+
+    def __init__(self, config: ACERConfig, model: ACER, memory: Memory, run: RunContext) -> None:
+        super().__init__(config, model, memory, run)
+        assert memory.sampler is not None
+        self._sampler: UniformSampler[Segments] = memory.sampler
+        self.replay_rng = run.streams.generator("sampling")
+        self.poisson_rng = RandomStreams(config.seed).generator("replay counts")  # the same on every rank
+        self._published = 0
+        self._results: list[UpdateResult] = []
+        expected = (1 if config.realtime else config.round_rows // config.n_steps) * (1 + config.replay_ratio)
+        batch_bytes = config.batch_size * (config.obs_hist_len * run.policy.observations.nbytes + 4 * config.state_size)
+        usual = math.ceil(expected + 1.5 * math.sqrt(expected * bool(config.replay_ratio)))
+        self._call_updates = max(min(usual, MOST_CALL_BYTES // (8 * batch_bytes)), 1)
+
+    def can_learn(self, collector: Collector) -> bool:
+        if not self.config.realtime or collector.in_episode:  # Hardware is reset only after the wait.
+            collector.store_next_frames()  # The newest segment ends with the frame after its last step.
+        self._sampler.publish()
+        self._published = self.store.head
+        self.rows_learned = max(self.rows_learned, self.store.first_whole, self.store.head - self.config.held_rows)
+        return self._published - self.rows_learned >= self.config.n_steps
+
+    def learn(self, thread: TrainThread) -> None:
+        config, starts = self.config, []
+        while self._published - self.rows_learned >= config.n_steps:
+            starts.append(self.store.cells(self.rows_learned, self.rows_learned + 1))
+            self.rows_learned += config.n_steps
+            if config.replay_ratio and self.rows_learned * config.total_envs >= config.start_train:
+                shape = self.poisson_rng.poisson(config.replay_ratio), config.n_envs
+                starts.append(self._sampler.uniform_cells(shape, self.replay_rng))
+        remaining = np.concatenate(starts)
+        while len(remaining) and not thread.cancelled:
+            count = min(len(remaining), self._call_updates)
+            batches = self.updater.load(self._batches(remaining[np.arange(self._call_updates) % count]))
+            self._results.append(self.updater.update(batches, count, self.run.progress.step, thread.entering))
+            self.updates += count
+            remaining = remaining[count:]
+
+    def hand_over(self, rows: range, steps: range) -> None:
+        self.publish(self._results, steps.stop)
+        self._results = []
+        if rows:
+            if self.encoder.normalizes:
+                self.encoder.update(self.store.frames_of(rows.start, rows.stop))
+            self.model.reward_scale.track(*self.store.effects_of(rows.start, rows.stop))
+
+    def _batches(self, starts: np.ndarray) -> Segments:
+        batches, noise = self._sampler.reader.read(starts), None
+        if draws := self.model.noise_draws:
+            noise = self.replay_rng.standard_normal((len(starts), draws, *batches.action.shape[1:]), np.float32)
+        return batches._replace(reward=self.model.reward_scale(batches.reward), noise=noise)
+
+
+class AgentACER(PolicyGradientAgent):
     """Actor-critic with experience replay (Wang et al. 2017)."""
 
     name = "acer"
     config_type = ACERConfig
     model_type = ACER
     action_type = staticmethod(acer_actions)
-    continuous_only = (*PolicyAgent.continuous_only, "dueling_samples", "learn_std")
-    saved = (*PolicyAgent.saved, "rows_learned", "rows_seen", "replay_rng", "poisson_rng")
+    continuous_only = (*PolicyGradientAgent.continuous_only, "dueling_samples", "learn_std")
+    config: ACERConfig
+    model: ACER
+
+    def build_memory(self) -> Memory:
+        config, store = self.config, self.build_store(behaviour=True, keep_terminal=False)
+        if (size := math.ceil(config.memory_size / world().size)) < config.batch_size:
+            least = config.n_steps * config.total_envs
+            raise UsageError(f"{label('memory_size')} must be at least {least}, to hold a segment of each environment")
+        sampler = UniformSampler(SegmentReader(store, config.n_steps, config.gamma), size)
+        return Memory(store, config.held_rows + config.round_rows + config.obs_hist_len + 2, sampler)
+
+    def build_learner(self, run: RunContext) -> SegmentLearner:
+        return SegmentLearner(self.config, self.model, self.memory, run)
 
     def build(self) -> None:
         super().build()
-        config = self.config
-        if "ent_coef" in self.setup.given and not (self.model.action_spec.counts or config.learn_std):
+        if "ent_coef" in self.setup.given and not (self.model.action_spec.counts or self.config.learn_std):
             raise UsageError(f"{label('ent_coef')} has no effect on continuous actions without {label('learn_std')}")
-        if "start_train" in self.setup.given and not config.replay_ratio:
+        if "start_train" in self.setup.given and not self.config.replay_ratio:
             raise UsageError(f"{label('start_train')} has no effect while {label('replay_ratio')} is 0")
-        self.learner, self.replay_rng = Learner(self.model, self.encoder), self.streams.generator("sampling")
-        self.poisson_rng = self.shared_streams.generator("replay counts")
-        self.rows_learned = self.rows_seen = self._published = 0
-        self._learned: list[Learned] = []
-        expected = (1 if config.realtime else self.round_rows // config.n_steps) * (1 + config.replay_ratio)
-        batch_bytes = config.batch_size * (
-            config.obs_hist_len * self.environments.observations.nbytes + 4 * config.state_size
-        )
-        usual = math.ceil(expected + 1.5 * math.sqrt(expected * bool(config.replay_ratio)))
-        self._call_updates = max(min(usual, MOST_CALL_BYTES // (8 * batch_bytes)), 1)
-
-    @property
-    def round_rows(self) -> int:
-        config = self.config
-        if config.realtime:
-            return self.longest_episode
-        segments = config.round_steps / (config.n_steps * config.total_envs) or ROUND_UPDATES / (
-            1 + config.replay_ratio
-        )
-        return config.n_steps * math.ceil(segments)
-
-    def build_memory(self) -> SegmentBuffer:
-        config = self.config
-        if math.ceil(config.memory_size / self.ranks.size) < config.batch_size:
-            least = config.n_steps * config.total_envs
-            raise UsageError(f"{label('memory_size')} must be at least {least}, to hold a segment of each environment")
-        size, spare_rows = self.buffer_size()
-        options = {"length": config.n_steps, "gamma": config.gamma, "spare_rows": spare_rows}
-        return SegmentBuffer(size, **self.store_layout(behaviour=True), **options)
-
-    def can_learn(self) -> bool:
-        if not self.config.realtime or self.environments.training.lengths[0]:  # Hardware is reset only after the wait.
-            self.collector.look()  # The newest segment ends with the frame after its last step.
-        self.memory.publish()
-        self.rows_learned, self._published = max(self.rows_learned, self.memory.oldest_safe), self.memory.head
-        return self._published - self.rows_learned >= self.config.n_steps
-
-    def learn(self, thread: TrainThread) -> None:
-        config, starts = self.config, []
-        while self._published - self.rows_learned >= config.n_steps:
-            starts.append(self.rows_learned * config.n_envs + np.arange(config.n_envs)[None])
-            self.rows_learned += config.n_steps
-            if config.replay_ratio and self.rows_learned * config.total_envs >= config.start_train:
-                starts.append(self.memory.draw(self.poisson_rng.poisson(config.replay_ratio), self.replay_rng))
-        remaining = np.concatenate(starts)
-        while len(remaining) and not thread.cancelled:
-            count = min(len(remaining), self._call_updates)
-            batches = self._batches(remaining[np.arange(self._call_updates) % count])
-            self._learned.append(self.learner.learn(self.learner.load(batches), count, self.step, thread.entering))
-            self.updates += count
-            remaining = remaining[count:]
-
-    def hand_over(self, last_step: int, step: int) -> None:
-        self.publish_learned(self._learned, step)
-        memory, self._learned = self.memory, []
-        if memory.head > self.rows_seen:
-            if self.encoder.normalizes:
-                self.encoder.update(memory.frames_of(self.rows_seen, memory.head))
-            self.model.track_rewards(*memory.effects_of(self.rows_seen, memory.head))
-            self.rows_seen = memory.head
-
-    def forget_experience(self) -> None:
-        self.rows_learned = self.rows_seen = 0
-
-    def _batches(self, starts: np.ndarray) -> Segments:
-        batches = self.memory.segments(starts)
-        noise = None
-        if draws := self.model.noise_draws:
-            noise = self.replay_rng.standard_normal((len(starts), draws, *batches.action.shape[1:]), np.float32)
-        return batches._replace(reward=self.model.scale_rewards(batches.reward), noise=noise)

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 from pydantic import field_validator
 
-from rltf.agents.families.off_policy import OffPolicyAgent, OffPolicyConfig
-from rltf.envs.actions import ActionSpec, DiscreteActions
-from rltf.envs.observations import MASK, Frames, ObservationSpec
+from rltf.agents.core.explorer import RunContext
+from rltf.agents.families.off_policy import OffPolicyAgent, OffPolicyConfig, OffPolicyExplorer
 from rltf.envs.settings import MaskSettings
 from rltf.exploration import epsilon_greedy
 from rltf.models.dqn import DQN, DQNSettings
 from rltf.schedules import as_schedule, run_schedule
 from rltf.settings import Scheduled, setting, with_defaults
+from rltf.spaces.actions import ActionSpec, DiscreteActions
+from rltf.spaces.observations import Frames, ObservationSpec
 
 
 @with_defaults(batch_size=64, train_freq=4.0, clip_global_norm=10.0)
@@ -41,6 +42,19 @@ class DQNConfig(DQNSettings, OffPolicyConfig, MaskSettings):
         return 250 if self.tau == 1 else 1
 
 
+class EpsilonGreedyExplorer(OffPolicyExplorer):
+    def __init__(self, config: DQNConfig, run: RunContext) -> None:
+        super().__init__(config, run)
+        self._epsilon = run_schedule(config.epsilon, config)
+
+    def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
+        policy = self.run.policy
+        return epsilon_greedy(policy.actor.act, policy.actions, stacks, self._epsilon.value(step), self.rng)
+
+    def statistics(self, reference: Frames | None) -> dict[str, float]:
+        return {"epsilon": self._epsilon.value(self.run.progress.step)}
+
+
 class AgentDQN(OffPolicyAgent):
     """Deep Q-learning (Mnih et al. 2015)."""
 
@@ -49,23 +63,7 @@ class AgentDQN(OffPolicyAgent):
     model_type = DQN
     action_type = DiscreteActions
     object_names = (*OffPolicyAgent.object_names, "opt_conf")
+    config: DQNConfig
 
-    def build(self) -> None:
-        super().build()
-        self.epsilon = run_schedule(self.config.epsilon, self.config)
-
-    def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
-        return epsilon_greedy(
-            self.actor.act, self.environments.actions, stacks, self.epsilon.value(step), self.explore_rng
-        )
-
-    def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
-        return epsilon_greedy(self.actor.act, self.environments.actions, stacks, self.epsilon.value(self.step), rng)
-
-    def probabilities(self, stacks: Frames) -> np.ndarray:
-        epsilon, best = self.epsilon.value(self.step), self.actor.act(stacks)[:, None] == np.arange(self.model.actions)
-        allowed = stacks[MASK][:, -1] if MASK in stacks else np.ones_like(best)
-        return (1 - epsilon) * best + epsilon * allowed / allowed.sum(axis=1, keepdims=True)
-
-    def statistics(self) -> dict[str, float]:
-        return super().statistics() | {"epsilon": self.epsilon.value(self.step)}
+    def build_explorer(self, run: RunContext) -> EpsilonGreedyExplorer:
+        return EpsilonGreedyExplorer(self.config, run)

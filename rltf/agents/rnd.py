@@ -7,18 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from rltf.agents.core.history import History
-from rltf.agents.families.on_policy import Lesson
+from rltf.agents.core.collector import Collector
+from rltf.agents.core.explorer import RunContext
+from rltf.agents.families.on_policy import RolloutLearner, RolloutResult
+from rltf.agents.families.policy_gradient import StochasticExplorer
 from rltf.agents.ppo import AgentPPO, PPOConfig
-from rltf.envs.actions import ActionSpec
-from rltf.envs.demonstrations import file_keys
-from rltf.envs.ego import EgoSettings
+from rltf.agents.rnd_parts.discoveries import Discoveries, EpisodeRecorder
+from rltf.agents.rnd_parts.ego import EgoSettings
+from rltf.distributed import world
 from rltf.envs.episodes import Episode
-from rltf.envs.observations import Frames, ObservationSpec
-from rltf.errors import UsageError
+from rltf.errors import UsageError, label
+from rltf.memory import Memory
+from rltf.memory.datasets import file_keys
 from rltf.models.rnd import RND, RNDSettings
-from rltf.monitoring.discoveries import Discoveries, EpisodeRecorder
-from rltf.settings import Count, label, setting, with_defaults
+from rltf.policies.history import History
+from rltf.settings import Count, setting, with_defaults
+from rltf.spaces.actions import ActionSpec
+from rltf.spaces.observations import Frames, ObservationSpec
 
 SAVED_MAPS = 128  # steps in each file of attention maps
 
@@ -38,83 +43,58 @@ class RNDConfig(RNDSettings, PPOConfig, EgoSettings):
         return super().defaults_for(observations, actions) | ({} if pictures else {"rnd_features": 64})
 
 
-class AgentRND(AgentPPO):
-    """PPO with random network distillation (Burda et al. 2019)."""
+class RNDLearner(RolloutLearner):
+    """Waits for the warm-up, keeps the whitener's statistics, and records episodes and attention maps."""
 
-    name = "rnd"
-    config_type = RNDConfig
-    model_type = RND
-    object_names = (*AgentPPO.object_names, "predictor_opt_conf", "locate")
-    saved = (*AgentPPO.saved, "discoveries", "recorder")
+    saved = (*RolloutLearner.saved, "discoveries", "recorder")
+    config: RNDConfig
     model: RND
 
-    def build(self) -> None:
-        super().build()
-        self.discoveries, self.recorder = Discoveries(), EpisodeRecorder(self.environments.actions)
-        if not self.config.load_model and 0 < self.config.max_steps <= self.config.warmup_steps:
-            self.console.note(f"max_steps is within warmup_steps, {self.config.warmup_steps:,}, so nothing will learn.")
+    def __init__(self, config: RNDConfig, model: RND, memory: Memory, run: RunContext) -> None:
+        super().__init__(config, model, memory, run)
+        self.discoveries, self.recorder = Discoveries(), EpisodeRecorder(run.policy.actions)
+        if not config.load_model and 0 < config.max_steps <= config.warmup_steps:
+            run.note(f"max_steps is within warmup_steps, {config.warmup_steps:,}, so nothing will learn.")
 
     @property
     def warming_up(self) -> bool:
         """A run that starts from another's networks has its statistics too."""
         return self.model.whitener.count < (1 if self.config.load_model else self.config.warmup_steps)
 
-    def attention_maps(self, obs: Any, state: History = None) -> list[np.ndarray]:
-        """For each augmented convolution, [heads, height, width] or a batch of that. Each head's map sums to 1."""
-        if not self.config.attention:
-            raise UsageError(f"this agent has no attention maps: it was made without {label('attention')}")
-        stacks, single = self._stack(obs, state, None, None)
-        return [maps.numpy()[0] if single else maps.numpy() for maps in self.model.attention_maps(self.inputs(stacks))]
+    def can_learn(self, collector: Collector) -> bool:
+        return super().can_learn(collector) and not self.warming_up
 
-    def explore(self, stacks: Frames, step: int) -> np.ndarray:
-        actions = super().explore(stacks, step)
-        return self.environments.actions.uniform(self.explore_rng, stacks) if self.warming_up else actions
+    def hand_over(self, rows: range, steps: range) -> None:
+        recording = self.config.record_episodes and len(rows) > 0
+        if recording and self.warming_up:
+            rollout = self.rollout(rows.start, len(rows))
+            self._record(rows.start, rollout, np.zeros_like(rollout.reward))
+        super().hand_over(rows, steps)
+        if recording and any(world().gather(bool(self.recorder.wanted))):
+            self._record_ahead(rows)
+        if (every := self.config.attention_freq) and world().leads and steps.stop // every > steps.start // every:
+            store, count = self.store, min(SAVED_MAPS, self.config.rollout_rows)
+            stacks = store.stacks(store.cells(max(store.head - count, store.first_whole), store.head)[:, 0])
+            maps = self.model.attention_maps(self.actor.inputs(stacks))
+            arrays = {key: stacks[leaf.name][:, -1] for key, leaf in file_keys(self.model.observations).items()}
+            self.recordings.append(("attention", arrays | {f"maps{i}": part.numpy() for i, part in enumerate(maps)}))
 
-    def end_episode(self, env: int) -> None:
-        episode = self.environments.training.just_finished(env)
-        if (
-            episode
-            and not episode.test
-            and self.ranks.trains
-            and self.discoveries.add(episode)
-            and self.config.record_episodes
-        ):
-            self.recorder.want(self.collector.row, self.progress.for_the_run(episode), env)
+    def publish_rollout(self, result: RolloutResult, step: int) -> None:
+        super().publish_rollout(result, step)
+        if self.config.record_episodes and result.row >= self.recorder.next_row:
+            self._record(result.row, result.steps, result.streams[1].reward)
+
+    def take_in(self, frames: Frames) -> None:
+        super().take_in(frames)
+        if self.warming_up:
+            self.rows_learned = self.store.head  # The policy did not take these steps.
+        if self.warming_up or not self.frozen:
+            self.model.whitener.update(frames)
 
     def after_episodes(self, episodes: list[Episode]) -> None:
         for episode in episodes:  # This rank's own are there already, and change nothing.
             if not episode.test:
                 self.discoveries.add(episode)
-
-    def can_learn(self) -> bool:
-        return super().can_learn() and not self.warming_up
-
-    def hand_over(self, last_step: int, step: int) -> None:
-        row, length = self.rows_seen, self.memory.head - self.rows_seen
-        recording = self.config.record_episodes and length > 0
-        if recording and self.warming_up:
-            rollout = self.rollout(row, length)
-            self._record(row, rollout, np.zeros_like(rollout.reward), step)
-        super().hand_over(last_step, step)
-        if recording and any(self.ranks.gather(bool(self.recorder.wanted))):
-            self._record_ahead(row, length, step)
-        if (every := self.config.attention_freq) and self.ranks.leads and step // every > last_step // every:
-            stacks = self.memory.newest_of(0, min(SAVED_MAPS, self.round_rows))
-            maps = self.model.attention_maps(self.inputs(stacks))
-            arrays = {key: stacks[leaf.name][:, -1] for key, leaf in file_keys(self.environments.observations).items()}
-            self.archive.record(step, "attention", arrays | {f"maps{i}": part.numpy() for i, part in enumerate(maps)})
-
-    def publish(self, lesson: Lesson, step: int) -> None:
-        super().publish(lesson, step)
-        if self.config.record_episodes and lesson.row >= self.recorder.next_row:
-            self._record(lesson.row, lesson.steps, lesson.streams[1].reward, step)
-
-    def take_in(self, frames: Frames) -> None:
-        super().take_in(frames)
-        if self.warming_up:
-            self.rows_learned = self.memory.head  # The policy did not take these steps.
-        if self.warming_up or not self.frozen:
-            self.model.whitener.update(frames)
 
     def forget_experience(self) -> None:
         super().forget_experience()
@@ -123,12 +103,12 @@ class AgentRND(AgentPPO):
     def statistics(self) -> dict[str, float]:
         return super().statistics() | self.discoveries.statistics()
 
-    def _record_ahead(self, row: int, length: int, step: int) -> None:
-        """Rows that have not been learned from, as with `overlap`, and may never be: the run could end here.
+    def _record_ahead(self, rows: range) -> None:
+        """Record rows that have not been learned from, as with `overlap`, and may never be: the run could end here.
 
         Their bonuses are those that learning would give them, with the scales moved on copies.
         """
-        model, steps = self.model, self.assess(row, length)
+        model, steps = self.model, self.evaluate_steps(rows.start, len(rows))
         assert steps
         scales = model.reward_scale, model.bonus_scale
         model.reward_scale, model.bonus_scale = copy.deepcopy(scales)
@@ -136,8 +116,52 @@ class AgentRND(AgentPPO):
             bonus = model.reward_streams(steps, learning=not self.frozen)[1].reward
         finally:
             model.reward_scale, model.bonus_scale = scales
-        self._record(row, steps, bonus, step)
+        self._record(rows.start, steps, bonus)
 
-    def _record(self, row: int, steps: Any, bonus: np.ndarray, step: int) -> None:
-        for name, arrays in self.recorder.add(row, steps.action, steps.reward, bonus, steps.end):
-            self.archive.record(step, name, arrays)
+    def _record(self, row: int, steps: Any, bonus: np.ndarray) -> None:
+        self.recordings += self.recorder.add(row, steps.action, steps.reward, bonus, steps.end)
+
+
+class RNDExplorer(StochasticExplorer):
+    """Acts uniformly at random during the warm-up, and marks the episodes that are worth recording."""
+
+    def __init__(self, run: RunContext, learner: RNDLearner) -> None:
+        super().__init__(run, learner.store)
+        self._learner = learner
+
+    def explore(self, stacks: Frames, step: int, group: range) -> np.ndarray:
+        actions = super().explore(stacks, step, group)
+        return self.run.policy.actions.uniform(self.rng, stacks) if self._learner.warming_up else actions
+
+    def end_episode(self, env: int, row: int, episode: Episode | None) -> None:
+        learner = self._learner
+        is_news = episode and not episode.test and world().trains and learner.discoveries.add(episode)
+        if episode and is_news and learner.config.record_episodes:
+            learner.recorder.want(row, self.run.progress.for_the_run(episode), env)
+
+
+class AgentRND(AgentPPO):
+    """PPO with random network distillation (Burda et al. 2019)."""
+
+    name = "rnd"
+    config_type = RNDConfig
+    model_type = RND
+    object_names = (*AgentPPO.object_names, "predictor_opt_conf", "locate")
+    config: RNDConfig
+    model: RND
+    learner: RNDLearner
+
+    def build_learner(self, run: RunContext) -> RNDLearner:
+        return RNDLearner(self.config, self.model, self.memory, run)
+
+    def build_explorer(self, run: RunContext) -> RNDExplorer:
+        return RNDExplorer(run, self.learner)
+
+    def attention_maps(self, obs: Any, state: History = None) -> list[np.ndarray]:
+        """For each augmented convolution, [heads, height, width] or a batch of that. Each head's map sums to 1."""
+        if not self.config.attention:
+            raise UsageError(f"this agent has no attention maps: it was made without {label('attention')}")
+        stacks, single = self._stack(obs, state)
+        return [
+            maps.numpy()[0] if single else maps.numpy() for maps in self.model.attention_maps(self.actor.inputs(stacks))
+        ]

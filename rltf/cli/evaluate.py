@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from rltf.cli.episodes import add_episode_flags, describe, take_episode_flags
 from rltf.cli.flags import Parser
-from rltf.workflows.load import open_agent
+from rltf.workflows.load import open_evaluator
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -18,15 +18,15 @@ def run(arguments: Sequence[str]) -> None:
     flags = parser.typed(arguments)
     as_json, (saved, options) = flags.pop("json"), take_episode_flags(flags)
     # Whatever an environment prints must not spoil the JSON.
-    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout), open_agent(saved, **flags) as agent:
-        evaluation = agent.evaluate(**options)
+    with contextlib.redirect_stdout(sys.stderr if as_json else sys.stdout), open_evaluator(saved, **flags) as evaluator:
+        evaluation = evaluator.evaluate(**options)
     if as_json:
         scores = {name: _json_number(score) for name, score in evaluation.scores.items()}
         print(json.dumps(scores | {"returns": list(map(_json_number, evaluation.returns))}))
     else:
-        print(
-            f"{agent.name} at step {agent.step:,} on {agent.config.eval_env or agent.env_name}: {describe(evaluation)}"
-        )
+        setup = evaluator.setup
+        env = setup.config.eval_env or setup.env_name
+        print(f"{setup.agent_type.name} at step {evaluator.policy.step:,} on {env}: {describe(evaluation)}")
 
 
 def _json_number(value: float) -> float | None:

@@ -10,9 +10,9 @@ from typing import Any, Literal, NoReturn
 from pydantic.fields import FieldInfo
 
 from rltf.agents import AGENTS
-from rltf.errors import UsageError, did_you_mean
+from rltf.errors import UsageError, did_you_mean, flag
 from rltf.runs.saved_run import SavedRun
-from rltf.settings import Settings, flag
+from rltf.settings import Settings
 
 
 class Parser(argparse.ArgumentParser):

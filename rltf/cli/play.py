@@ -1,5 +1,6 @@
 """Show a run's policy in a window, film it, or record its episodes."""
 
+import contextlib
 from collections.abc import Sequence
 
 from rltf.cli.episodes import add_episode_flags, describe, take_episode_flags
@@ -7,8 +8,8 @@ from rltf.cli.flags import Parser, user_path
 from rltf.errors import UsageError
 from rltf.files import require_new_file
 from rltf.workflows import film
-from rltf.workflows.load import open_agent
-from rltf.workflows.overlays import OVERLAYS
+from rltf.workflows.load import open_agent, open_evaluator
+from rltf.workflows.overlays import OVERLAYS, Overlays
 from rltf.workflows.record import record
 
 
@@ -35,16 +36,22 @@ def run(arguments: Sequence[str]) -> None:
         raise UsageError("there is no display to open a window on; --video FILE.mp4 films the policy instead")
     render = "none" if recording else "film"
     if not (recording or video or overlays):
-        with open_agent(saved, render="none", verbose=0, **flags) as agent:
-            if "human" in agent.environments.evaluation.envs[0].metadata.get("render_modes", ()):
+        with open_evaluator(saved, render="none", verbose=0, **flags) as evaluator:
+            if "human" in evaluator.environments.evaluation.get_attr("metadata")[0].get("render_modes", ()):
                 render = "eval"  # It opens a window of its own.
-    with open_agent(saved, render=render, **flags) as agent:
-        if recording:
-            evaluation = record(agent, recording, **options)
-        elif render == "film":
-            with film.video(video) if video else film.window() as show:
-                evaluation = film.film(agent, show, overlays, **options)
+    with contextlib.ExitStack() as stack:
+        painter = None
+        if overlays:  # They need the model, and not only the policy.
+            agent = stack.enter_context(open_agent(saved, render=render, **flags))
+            evaluator, painter = agent.evaluator, Overlays(agent, overlays)
         else:
-            evaluation = agent.evaluate(**options)
+            evaluator = stack.enter_context(open_evaluator(saved, render=render, **flags))
+        if recording:
+            evaluation = record(evaluator, recording, **options)
+        elif render == "film":
+            show = stack.enter_context(film.video(video) if video else film.window())
+            evaluation = film.film(evaluator, show, painter, **options)
+        else:
+            evaluation = evaluator.evaluate(**options)
     path = recording or video
     print(describe(evaluation) + (f"; their {sum(evaluation.lengths):,} steps are in {path}" if path else ""))

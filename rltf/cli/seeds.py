@@ -9,9 +9,9 @@ from typing import Any
 from rltf.agents import Agent
 from rltf.agents.core.setup import agent_name
 from rltf.cli.hints import command_line, describe_preset, import_flags
-from rltf.errors import RunError, UsageError, require_extra
+from rltf.errors import RunError, UsageError, flag, require_extra
 from rltf.runs.directory import RunDirectory
-from rltf.settings import check_count, flag
+from rltf.settings import check_count
 from rltf.workflows.jobs import require_one_process, run_commands
 
 

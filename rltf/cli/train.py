@@ -11,10 +11,9 @@ from rltf.cli import seeds
 from rltf.cli.episodes import describe
 from rltf.cli.flags import Parser, add_preset_flags, split_agent
 from rltf.cli.hints import command_line, describe_preset, import_flags
-from rltf.errors import UsageError
+from rltf.errors import UsageError, flag
 from rltf.monitoring.console import BRIEF
 from rltf.runs.directory import RunDirectory
-from rltf.settings import flag
 from rltf.workflows.load import find_agent, load
 
 

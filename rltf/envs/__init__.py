@@ -1,1 +1,1 @@
-"""Making, adapting and stepping environments. Every flavour becomes one `Envs` here, at the edge."""
+"""Making, adapting and stepping environments. Every flavour becomes one `EnvBatch` here, at the edge."""

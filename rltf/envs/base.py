@@ -16,17 +16,17 @@ from gymnasium.error import DependencyNotInstalled
 from rltf.envs.episodes import Episode, read_info
 from rltf.envs.layers import copy_states, layers_of, load_states, plain_attributes, shared_wrappers, stateful_parts
 from rltf.envs.names import explain_missing
-from rltf.envs.observations import Frames
 from rltf.envs.settings import EnvSettings
-from rltf.envs.spaces import build_space, describe_space
 from rltf.errors import RunError
+from rltf.spaces.observations import Frames
+from rltf.spaces.structure import build_space, describe_space
 from rltf.state import State, same_state
-from rltf.streams import Streams, borrowed_random
+from rltf.streams import RandomStreams, borrowed_random
 
 BOUNDS_PERIOD = 97  # steps between looks at the bounds; a prime, so that they fall on all steps of an episode
 
 
-class Effect(NamedTuple):
+class StepResult(NamedTuple):
     """What one environment's step gave."""
 
     reward: float
@@ -42,7 +42,7 @@ class Detour(NamedTuple):
     restarts: bool = True
 
 
-class Envs(ABC):
+class EnvBatch(ABC):
     """Several environments in lockstep.
 
     An environment whose episode has ended is reset by the next `observe`. Until then `frames` holds that episode's
@@ -96,7 +96,7 @@ class Envs(ABC):
             return self.frames
         return {name: frame[group.start : group.stop] for name, frame in self.frames.items()}
 
-    def step(self, actions: np.ndarray) -> list[Effect | None]:
+    def step(self, actions: np.ndarray) -> list[StepResult | None]:
         """Step every environment. None stands for a step that an environment spent on resetting: no transition."""
         self.start(actions, self.all)
         return self.complete(actions, self.all)
@@ -105,7 +105,7 @@ class Envs(ABC):
         """Let a group begin its step, if it can do so by itself."""
         return None
 
-    def complete(self, actions: np.ndarray, group: range) -> list[Effect | None]:
+    def complete(self, actions: np.ndarray, group: range) -> list[StepResult | None]:
         """Finish the step that `start` began with these actions."""
         try:
             effects = self._step(actions, group)
@@ -139,7 +139,7 @@ class Envs(ABC):
         latest = (episode for episode in self.finished[: -self.count - 1 : -1] if episode.env == index)
         return next(latest, None) if not self.lengths[index] and index in self._ended else None
 
-    def restart(self, streams: Streams) -> None:
+    def restart(self, streams: RandomStreams) -> None:
         """Drop the running episodes, and seed the next ones."""
         self._forget_episodes()
         self._seed({index: streams.seed("env", index) for index in self.all})
@@ -156,7 +156,7 @@ class Envs(ABC):
             "members": self._snapshot(),
         }
 
-    def resume(self, state: State, streams: Streams, replay: bool) -> dict[int, Detour]:
+    def resume(self, state: State, streams: RandomStreams, replay: bool) -> dict[int, Detour]:
         """Go back to `state`. Returns the environments that could not be replayed to it."""
         self.steps, self._returns = state["steps"], list(state["returns"])
         self.lengths, self._ended = list(state["lengths"]), list(state["ended"])
@@ -250,7 +250,7 @@ class Envs(ABC):
         """Reset these environments, into `frames`."""
 
     @abstractmethod
-    def _step(self, actions: np.ndarray, group: range) -> list[Effect | None]:
+    def _step(self, actions: np.ndarray, group: range) -> list[StepResult | None]:
         """Step these environments, into `frames`."""
 
     @abstractmethod

@@ -13,8 +13,8 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from rltf.envs.layers import layers_of
-from rltf.envs.spaces import build_space, describe_space
 from rltf.errors import UsageError
+from rltf.spaces.structure import build_space, describe_space
 
 
 def adapt_vector(env: Any) -> Any:

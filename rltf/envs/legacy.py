@@ -8,8 +8,8 @@ import gymnasium
 from gymnasium import spaces
 
 from rltf.envs.episodes import require_order
-from rltf.envs.spaces import build_space, describe_space
 from rltf.errors import UsageError
+from rltf.spaces.structure import build_space, describe_space
 
 
 def as_gymnasium(env: Any) -> gymnasium.Env:

@@ -18,7 +18,7 @@ from rltf.envs.names import explain_missing, make_registered
 from rltf.envs.settings import EnvSettings
 from rltf.envs.time_limits import limit_time, steps_in
 from rltf.errors import UsageError
-from rltf.streams import Streams, seeded_random
+from rltf.streams import RandomStreams, seeded_random
 
 
 def is_instance(env: Any) -> bool:
@@ -33,7 +33,7 @@ class Recipe:
     render_mode: str  # of the first environment alone, or empty
     wrappers: list[Callable[..., Any]]
     settings: EnvSettings
-    streams: Streams
+    streams: RandomStreams
 
     def build(self, index: int) -> Any:
         """What the maker gives, which may be a vector environment or one for old gym."""

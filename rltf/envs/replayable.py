@@ -16,16 +16,16 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rltf.envs.attributes import Attributes
-from rltf.envs.base import Detour, Effect
+from rltf.envs.base import Detour, StepResult
 from rltf.envs.box2d import renew_world
 from rltf.envs.episodes import as_reward, require_order
 from rltf.envs.global_streams import GlobalStreams, may_draw
 from rltf.envs.layers import copy_states, has_state, layers_of, load_states, stateful_parts
 from rltf.envs.legacy import ApiAdapter, LegacyEnv
-from rltf.envs.observations import Frames, ObservationSpec
 from rltf.envs.settings import EnvSettings
-from rltf.envs.spaces import leaf_spaces
 from rltf.envs.time_limits import sure_time_limit
+from rltf.spaces.observations import Frames, ObservationSpec
+from rltf.spaces.structure import leaf_spaces
 from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, set_state
 
 # An episode that outgrows either limit drops its journal.
@@ -76,7 +76,7 @@ class ReplayableEnv:
         self._start = start
         self._checksums.append(self._checksum(b""))
 
-    def step(self, action: np.ndarray) -> Effect:
+    def step(self, action: np.ndarray) -> StepResult:
         sent = action.tobytes()  # The environment may change the array.
         given = action[()] if self._scalar_action else action
         result = self._streams.step(self.env.step, given) if self._may_draw else self.env.step(given)
@@ -93,7 +93,7 @@ class ReplayableEnv:
             self._checksums.append(self._checksum(_OUTCOME.pack(reward, terminated, truncated)))
         elif self._checksums:
             self._clear_journal(length)
-        return Effect(reward, terminated, truncated, info)
+        return StepResult(reward, terminated, truncated, info)
 
     def note_changes(self) -> None:
         """Journal the `state_dict`s if they differ from those of an earlier call at the same step."""

@@ -6,12 +6,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rltf.envs.base import Detour, Effect, Envs
-from rltf.envs.observations import Frames
+from rltf.envs.base import Detour, EnvBatch, StepResult
 from rltf.envs.replayable import ReplayableEnv
 from rltf.envs.settings import EnvSettings
 from rltf.errors import UsageError
-from rltf.streams import Streams
+from rltf.spaces.observations import Frames
+from rltf.streams import RandomStreams
 
 
 def require_same_spaces(spaces: list[tuple[gymnasium.Space, gymnasium.Space]]) -> None:
@@ -19,11 +19,11 @@ def require_same_spaces(spaces: list[tuple[gymnasium.Space, gymnasium.Space]]) -
         raise UsageError("the environments do not all have the same observation and action spaces")
 
 
-class SerialEnvs(Envs):
+class SerialEnvs(EnvBatch):
     def __init__(
         self,
         envs: Sequence[gymnasium.Env],
-        streams: Streams,
+        streams: RandomStreams,
         settings: EnvSettings,
         owned: bool,
         frames: Frames | None = None,
@@ -66,7 +66,7 @@ class SerialEnvs(Envs):
         for index in indices:
             self._members[index].reset()
 
-    def _step(self, actions: np.ndarray, group: range) -> list[Effect | None]:
+    def _step(self, actions: np.ndarray, group: range) -> list[StepResult | None]:
         members = self._members[group.start : group.stop]
         return [member.step(actions[row, ...]) for row, member in enumerate(members)]
 

@@ -1,20 +1,21 @@
 """The settings that say which environments to make."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
+import numpy as np
 from gymnasium import spaces
 
-from rltf.envs.observations import ObservationSpec
-from rltf.envs.pictures import Retouch
-from rltf.envs.spaces import choice_counts
-from rltf.errors import UsageError
+from rltf.errors import label
 from rltf.machine import require_memory
-from rltf.settings import Count, Keywords, Names, Settings, Widths, label, setting
+from rltf.settings import Count, Keywords, Names, Settings, Widths, setting
+from rltf.spaces.observations import ObservationSpec, observation_spec
 
 
 class EnvSettings(Settings):
     """Environment"""
+
+    code_settings: ClassVar[tuple[str, ...]] = ("wrapper",)  # those that name code to wrap around each environment
 
     env: str = setting("", "a Gymnasium id, module:ID for one that a module registers, or module:function")
     env_kwargs: Keywords = setting({}, "keyword arguments for the environment, as JSON")
@@ -48,15 +49,12 @@ class EnvSettings(Settings):
 
     def named_code(self) -> dict[str, list[str]]:
         """By setting, the user's code that is wrapped around every environment, as module:Name."""
-        return {"wrapper": [wrapper.partition("=")[0] for wrapper in self.wrapper]}
+        named = {name: np.atleast_1d(getattr(self, name)).tolist() for name in self.code_settings}
+        return {name: [part.partition("=")[0] for part in parts] for name, parts in named.items()}
 
     def own_wrappers(self, objects: Mapping[str, Any]) -> list[Callable[..., Any]]:
         """What the agent itself wraps around the user's wrappers."""
         return []
-
-    @property
-    def mask_wanted(self) -> bool:
-        return False
 
     @property
     def on_hardware(self) -> bool:
@@ -73,11 +71,7 @@ class EnvSettings(Settings):
         return None
 
     def observation_spec(self, observation_space: spaces.Space, action_space: spaces.Space) -> ObservationSpec:
-        retouch = Retouch((self.image_size * 2)[:2], self.grayscale) if self.image_size or self.grayscale else None
-        counts = choice_counts(action_space) if self.mask_wanted else ()
-        if self.mask_wanted and not counts:
-            raise UsageError(f"{label('action_mask')} needs discrete actions, but the environment's are {action_space}")
-        spec = ObservationSpec(observation_space, retouch, counts, self.view_key, self.images)
+        spec = observation_spec(self, observation_space, action_space, self.view_key)
         culprit = label("image_size") if self.image_size else f"the observation space {observation_space}"
         culprit = f"the action space {action_space}" if 2 * spec.masked_actions > spec.nbytes else culprit
         # The environments hold the frames before and after a step, and the last ones of episodes.
@@ -89,7 +83,3 @@ class MaskSettings(EnvSettings):
     """Action masks"""
 
     action_mask: bool = setting(False, "take only the actions that info['action_mask'] allows", fixed="network")
-
-    @property
-    def mask_wanted(self) -> bool:
-        return self.action_mask

@@ -18,13 +18,13 @@ import numpy as np
 from gymnasium import spaces
 
 from rltf.envs.names import added_specs, import_module, register_specs
-from rltf.envs.observations import MASK
 from rltf.envs.recipe import Recipe
 from rltf.envs.serial import SerialEnvs
-from rltf.envs.spaces import choice_counts, choice_starts
 from rltf.envs.worker_process import Worker
 from rltf.errors import RunError
-from rltf.streams import Streams
+from rltf.spaces.observations import MASK
+from rltf.spaces.structure import choice_counts, choice_starts
+from rltf.streams import RandomStreams
 
 TRIAL_STEPS = 8
 NOISE_FACTOR = 5  # A second copy must change a trial this many times as much as repeating the trial does.
@@ -131,14 +131,14 @@ def _play_disturbed(held: dict[str, Any], second_copy: bool) -> np.ndarray:
 def _add_copy(held: dict[str, Any]) -> SerialEnvs:
     recipe = held["recipe"]
     held["made"].append(recipe.wrap(recipe.build(len(held["made"]))))
-    return SerialEnvs(held["made"][-1:], Streams(0), recipe.settings, owned=True)
+    return SerialEnvs(held["made"][-1:], RandomStreams(0), recipe.settings, owned=True)
 
 
 def _trial(envs: SerialEnvs, other: SerialEnvs | None) -> np.ndarray:
     """[time, feature]: the observations and rewards, and their changes, which repeat even if the start is unseeded."""
     rows = []
     with envs.visiting({}):
-        envs.restart(Streams(0))
+        envs.restart(RandomStreams(0))
         for time in range(TRIAL_STEPS):
             envs.observe()
             if other:
@@ -150,7 +150,7 @@ def _trial(envs: SerialEnvs, other: SerialEnvs | None) -> np.ndarray:
 
 def _disturb(envs: SerialEnvs, time: int) -> None:
     if time % (TRIAL_STEPS // 2) == 0:
-        envs.restart(Streams(1 + time))
+        envs.restart(RandomStreams(1 + time))
     envs.observe()
     _step_at_random(envs, seed=TRIAL_STEPS + time)
 

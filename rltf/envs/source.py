@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
-from rltf.envs.base import Envs
+from rltf.envs.base import EnvBatch
 from rltf.envs.names import added_specs, find_env, find_wrapper, import_module, register_specs
 from rltf.envs.recipe import Recipe, is_instance
 from rltf.envs.self_contained import is_self_contained
@@ -19,23 +19,22 @@ from rltf.envs.settings import EnvSettings
 from rltf.envs.sharing import Blueprint, Verdict, probe_sharing
 from rltf.envs.vector import VectorEnvs
 from rltf.envs.workers import WorkerEnvs
-from rltf.errors import UsageError
+from rltf.errors import UsageError, label
 from rltf.machine import require_memory
-from rltf.settings import label
-from rltf.streams import Streams
+from rltf.streams import RandomStreams
 
 WORKER_BYTES = 60_000_000  # at the least, for an interpreter with NumPy and Gymnasium
-SHARING = "copies"  # the key, in an `Envs.notes`, of what became of copies that may share a world
+SHARING = "copies"  # the key, in an `EnvBatch.notes`, of what became of copies that may share a world
 _RENDER_MODES = {
     "training": {"train": "human", "both": "human"},
     "evaluation": {"eval": "human", "both": "human", "film": "rgb_array"},
 }
 
 # The environments in this process that another copy might disturb, with the source and the maker of each.
-_residents: weakref.WeakKeyDictionary[Envs, tuple["EnvSource", Any]] = weakref.WeakKeyDictionary()
+_residents: weakref.WeakKeyDictionary[EnvBatch, tuple["EnvSource", Any]] = weakref.WeakKeyDictionary()
 
 
-def close_envs(envs: Envs) -> None:
+def close_envs(envs: EnvBatch) -> None:
     """Close them, so that they no longer count as being in this process."""
     _residents.pop(envs, None)
     with contextlib.suppress(SystemExit):  # Some end `close` with sys.exit, which would hide a failed run's error.
@@ -67,7 +66,7 @@ class EnvSource:
     def changes_eval_keywords(self) -> bool:
         return bool(self._given["eval_env_kwargs"] or self._settings.render in _RENDER_MODES["evaluation"])
 
-    def training(self, streams: Streams) -> Envs:
+    def training(self, streams: RandomStreams) -> EnvBatch:
         settings = self._settings
         if self._given["env"] == "":
             raise UsageError(f"name an environment with {label('env')}, such as Pendulum-v1")
@@ -82,10 +81,10 @@ class EnvSource:
             raise UsageError(f"{label('env_groups')} cannot be {settings.env_groups}: {why}")
         return envs
 
-    def evaluation(self, streams: Streams) -> Envs:
+    def evaluation(self, streams: RandomStreams) -> EnvBatch:
         return self._make("evaluation", streams, count=1, workers=0)
 
-    def _make(self, role: str, streams: Streams, count: int, workers: int) -> Envs:
+    def _make(self, role: str, streams: RandomStreams, count: int, workers: int) -> EnvBatch:
         recipe = self._recipe(role, streams)
         roles = {role} if self._names_other_code(role) else {"training", "evaluation"}
         for each in roles - self._blueprints.keys():
@@ -110,7 +109,7 @@ class EnvSource:
         other = self._given["eval_env" if role == "training" else "env"]
         return self.has_eval_env and isinstance(other, str) and other not in gymnasium.registry
 
-    def _here(self, recipe: Recipe, count: int, blueprint: Blueprint | None) -> Envs:
+    def _here(self, recipe: Recipe, count: int, blueprint: Blueprint | None) -> EnvBatch:
         """Make the environments in this process, unless they would share a world with each other or with any here."""
         residents = list(_residents.values())
         beside_own = any(source is self for source, _ in residents)
@@ -135,7 +134,7 @@ class EnvSource:
             )
         return envs
 
-    def _recipe(self, role: str, streams: Streams) -> Recipe:
+    def _recipe(self, role: str, streams: RandomStreams) -> Recipe:
         env, keywords = self._given["env"], self._given["env_kwargs"]
         if role == "evaluation":
             own = self._given["eval_env_kwargs"]
@@ -167,7 +166,7 @@ def _discard(env: Any) -> NoReturn:
     raise _NeedsOwnProcess
 
 
-def _in_this_process(recipe: Recipe, first: Any, count: int) -> Envs:
+def _in_this_process(recipe: Recipe, first: Any, count: int) -> EnvBatch:
     settings, streams, owned = recipe.settings, recipe.streams, not is_instance(recipe.maker)
     if isinstance(first, VectorEnv):
         if count not in (1, first.num_envs):
@@ -186,7 +185,7 @@ def _in_this_process(recipe: Recipe, first: Any, count: int) -> Envs:
     return SerialEnvs(list(map(recipe.wrap, members)), streams, settings, owned)
 
 
-def _in_workers(recipe: Recipe, blueprint: Blueprint | None) -> Envs:
+def _in_workers(recipe: Recipe, blueprint: Blueprint | None) -> EnvBatch:
     settings = recipe.settings
     if is_instance(recipe.maker):
         raise UsageError(f"{label('env_workers')} needs an id or a function that makes new environments")
@@ -212,7 +211,7 @@ def _make_share(recipe: Recipe, specs: list[bytes], to_try: Blueprint | None, sh
     return list(map(recipe.wrap, members))
 
 
-def _make_alone(blueprint: Blueprint, streams: Streams, share: range) -> list[gymnasium.Env]:
+def _make_alone(blueprint: Blueprint, streams: RandomStreams, share: range) -> list[gymnasium.Env]:
     """In a worker: the one environment with this index."""
     recipe = dataclasses.replace(blueprint.open(), streams=streams)
     return [recipe.wrap(recipe.build(share.start))]

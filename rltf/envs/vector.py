@@ -8,21 +8,21 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import iterate
 
 from rltf.envs.attributes import Attributes
-from rltf.envs.base import Detour, Effect, Envs
+from rltf.envs.base import Detour, EnvBatch, StepResult
 from rltf.envs.episodes import as_reward, require_order
 from rltf.envs.global_streams import GlobalStreams
 from rltf.envs.layers import copy_states, layers_of, load_states, stateful_parts
 from rltf.envs.settings import EnvSettings
 from rltf.errors import UsageError
-from rltf.streams import Streams
+from rltf.streams import RandomStreams
 
 # Where Gymnasium 1, Gymnasium 0.29 and Stable-Baselines3 keep the last observation of an episode in same-step mode.
 _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
 _MODES = "AutoresetMode.NEXT_STEP, SAME_STEP or DISABLED"
 
 
-class VectorEnvs(Envs):
-    def __init__(self, env: VectorEnv, streams: Streams, settings: EnvSettings, owned: bool) -> None:
+class VectorEnvs(EnvBatch):
+    def __init__(self, env: VectorEnv, streams: RandomStreams, settings: EnvSettings, owned: bool) -> None:
         self._mode = _declared_mode(env)
         super().__init__(env.num_envs, env.single_observation_space, env.single_action_space, settings, owned)
         self.env, self.envs = env, [env]
@@ -81,18 +81,18 @@ class VectorEnvs(Envs):
         for index in indices:
             self.observations.write(*first[index], self.frames, index)
 
-    def _step(self, actions: np.ndarray, group: range) -> list[Effect | None]:
+    def _step(self, actions: np.ndarray, group: range) -> list[StepResult | None]:
         batch, rewards, terminated, truncated, infos = self._streams.step(self.env.step, actions)
         if np.asarray(terminated).dtype != bool:
             for results in zip(rewards, terminated, truncated, strict=True):
                 require_order(*results)
         self._first = self._rows(batch, infos)
-        effects: list[Effect | None] = []
+        effects: list[StepResult | None] = []
         for index, (observation, info) in enumerate(self._first):
             if terminated[index] or truncated[index]:
                 observation, info = self._ending(observation, info)
             self.observations.write(observation, info, self.frames, index, terminated[index])
-            effect = Effect(as_reward(rewards[index]), bool(terminated[index]), bool(truncated[index]), info)
+            effect = StepResult(as_reward(rewards[index]), bool(terminated[index]), bool(truncated[index]), info)
             effects.append(None if index in self._resetting else effect)
         self._resetting = set()
         return effects

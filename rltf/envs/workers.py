@@ -14,23 +14,23 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rltf.envs.base import Detour, Effect, Envs, split_evenly
-from rltf.envs.observations import Frames
+from rltf.envs.base import Detour, EnvBatch, StepResult, split_evenly
 from rltf.envs.serial import SerialEnvs, require_same_spaces
 from rltf.envs.settings import EnvSettings
 from rltf.envs.worker_process import Worker
 from rltf.errors import RunError
+from rltf.spaces.observations import Frames
 from rltf.state import State
-from rltf.streams import Streams
+from rltf.streams import RandomStreams
 
 Held = dict[str, Any]
 ALIGNMENT = 64
 
 
-class WorkerEnvs(Envs):
+class WorkerEnvs(EnvBatch):
     """Each worker holds a `SerialEnvs` over its share. `make` gives the environments with some indices."""
 
-    def __init__(self, make: Callable[[range], list[Any]], streams: Streams, settings: EnvSettings) -> None:
+    def __init__(self, make: Callable[[range], list[Any]], streams: RandomStreams, settings: EnvSettings) -> None:
         self.envs, self._workers = [], dict[Worker, range]()
         self._tickets: dict[int, list[tuple[Worker, int]]] = {}  # by the first environment of a group that is stepping
         try:
@@ -97,9 +97,9 @@ class WorkerEnvs(Envs):
                 request = _step, (own, range(start - share.start, stop - share.start), self.keeps_infos)
                 self._tickets[group.start].append((worker, worker.send(pickle.dumps(request))))
 
-    def _step(self, actions: np.ndarray, group: range) -> list[Effect | None]:
+    def _step(self, actions: np.ndarray, group: range) -> list[StepResult | None]:
         tickets = self._tickets.pop(group.start)
-        return [Effect(*effect) for worker, ticket in tickets for effect in worker.answer(ticket)]
+        return [StepResult(*effect) for worker, ticket in tickets for effect in worker.answer(ticket)]
 
     def _snapshot(self) -> Any:
         return list(itertools.chain(*self._everywhere(_method, lambda _: ("_snapshot",))))
@@ -145,7 +145,7 @@ def _host(held: Held, settings: EnvSettings, share: range, file: int) -> int | N
         settings.observation_spec(first.observation_space, first.action_space).zeros(settings.n_envs), file
     )
     own = {name: frame[share.start : share.stop] for name, frame in frames.items()}
-    held["envs"] = SerialEnvs(held["made"], Streams(0), settings, owned=True, frames=own)
+    held["envs"] = SerialEnvs(held["made"], RandomStreams(0), settings, owned=True, frames=own)
     threadpool_limits(1, "blas")  # as on the env thread, whose results it must repeat
     return held["envs"].time_limit
 

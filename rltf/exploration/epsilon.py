@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rltf.envs.actions import ActionSpec
-from rltf.envs.observations import Frames, batch_size
+from rltf.spaces.actions import ActionSpec
+from rltf.spaces.observations import Frames, batch_size
 
 
 def epsilon_greedy(

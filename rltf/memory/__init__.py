@@ -1,6 +1,6 @@
-"""The store of experience that the two threads share."""
+"""The store of experience that the two threads share, and the ways to sample and read it."""
 
-from rltf.memory.priorities import PrioritizedReplayBuffer
-from rltf.memory.replay_buffer import ReplayBuffer, Transitions
+from rltf.memory.buffers import Memory, ReplayBuffer
+from rltf.memory.transitions import Transitions
 
-__all__ = ["PrioritizedReplayBuffer", "ReplayBuffer", "Transitions"]
+__all__ = ["Memory", "ReplayBuffer", "Transitions"]

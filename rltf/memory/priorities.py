@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rltf.memory.replay_buffer import ReplayBuffer
+from rltf.memory.samplers import Batch, Reader, UniformSampler
 from rltf.memory.store import SKIPPED
 from rltf.state import State
 
@@ -50,43 +50,43 @@ class SumTree:
         return places
 
 
-class PrioritizedReplayBuffer(ReplayBuffer):
-    """Draws a transition with probability proportional to |TD error|^alpha (eq. 1).
+class PrioritizedSampler(UniformSampler[Batch]):
+    """Draws whatever its reader reads with probability proportional to |TD error|^alpha (eq. 1).
 
     Priorities change only in `publish` and `reprioritize`, which belong to the hand-over.
     """
 
-    cell_overhead = ReplayBuffer.cell_overhead + 32  # The tree has up to four float64 nodes for each step.
+    bytes_per_cell = 32  # The tree has up to four float64 nodes for each step.
+    _covered: range  # the cells that have priorities
+    _highest: float
 
-    def __init__(self, *arguments: Any, alpha: float = 0.6, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._alpha, self._cells = alpha, self.capacity * self.n_envs
-        self._tree = SumTree(self._cells)
-        self._covered = range(0)  # the cells that have priorities
-        self._highest = 1.0
+    def __init__(self, reader: Reader[Batch], size: int, alpha: float = 0.6) -> None:
+        super().__init__(reader, size)
+        self._alpha = alpha
+        self.load_state_dict({})
 
     def publish(self) -> None:
-        """New transitions get the highest priority so far, and those that have left the buffer none."""
+        """Give new cells the highest priority so far, and those that have left the buffer none."""
         super().publish()
-        old, new = self._covered, self._window()
+        old, new = self._covered, self.window
         if new and new != old:
             kept = range(max(old.start, new.start), max(min(old.stop, new.stop), old.start, new.start))
             gone, fresh = (_outside(whole, kept) for whole in (old, new))
-            values = np.concatenate([np.zeros(len(gone)), self._highest * (self._take(self._end, fresh) != SKIPPED)])
+            values = np.concatenate([np.zeros(len(gone)), self._highest * (self.store.take("end", fresh) != SKIPPED)])
             self._tree.set(np.concatenate([gone, fresh]) % self._cells, values)
             self._covered = new
 
-    def draw(self, shape: tuple[int, int], rng: np.random.Generator, beta: float) -> tuple[np.ndarray, np.ndarray]:
-        """Cells [batches, batch size], each batch stratified, and their importance weights (section 3.4)."""
+    def draw(self, shape: tuple[int, int], rng: np.random.Generator, beta: float = 1.0) -> tuple[np.ndarray, Batch]:
+        """Each batch is stratified, and has importance weights with the exponent `beta` (section 3.4)."""
         batches, size = shape
         shares = (np.arange(size)[:, None] + rng.random((size, batches))) / size
         places = self._tree.find(shares.ravel()).reshape(size, batches).T
         priorities = self._tree.leaves.take(places)
         weights = (priorities.min(axis=1, keepdims=True) / priorities).astype(np.float32) ** np.float32(beta)
-        return self._covered.start + (places - self._covered.start) % self._cells, weights
+        cells = self._covered.start + (places - self._covered.start) % self._cells
+        return cells, self.reader.read(cells, weights)
 
     def reprioritize(self, cells: np.ndarray, errors: np.ndarray) -> None:
-        """Take the TD errors of cells that were drawn since the last `publish`. Of repeats, the last counts."""
         priorities = (np.abs(errors.ravel()) + np.float32(FLOOR)) ** np.float32(self._alpha)
         self._highest = max(self._highest, float(priorities.max()))
         self._tree.set(cells.ravel() % self._cells, priorities)
@@ -96,11 +96,14 @@ class PrioritizedReplayBuffer(ReplayBuffer):
         return {"start": self._covered.start, "priorities": priorities.astype(np.float32), "highest": self._highest}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """After the rows. A buffer that is now smaller keeps the newest priorities."""
-        stop = state["start"] + len(state["priorities"])
-        self._covered, self._highest = range(min(max(state["start"], stop - self._cells), stop), stop), state["highest"]
+        """A store that is now smaller keeps the newest priorities."""
+        super().load_state_dict(state)
+        start, priorities = state.get("start", 0), state.get("priorities", np.zeros(0))
+        self._cells, stop = max(self.store.capacity * self.store.n_envs, 1), start + len(priorities)
+        self._tree, self._highest = SumTree(self._cells), state.get("highest", 1.0)
+        self._covered = range(max(start, stop - self._cells), stop)
         cells = np.arange(self._covered.start, stop)
-        self._tree.set(cells % self._cells, state["priorities"][cells - state["start"]])
+        self._tree.set(cells % self._cells, priorities[cells - start])
 
 
 def _outside(whole: range, part: range) -> np.ndarray:

@@ -1,84 +1,93 @@
-"""Steps laid out time by environment in a ring, each frame once."""
+"""One record of experience: named columns, laid out time by environment in a ring, with each frame stored once."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rltf.envs.observations import Frames
-from rltf.machine import require_memory
-from rltf.settings import label
+from rltf.spaces.observations import STATE, Frames
+from rltf.spaces.stacks import stack_places
 
 # How a step left its episode. SKIPPED is a step that a vector environment spent on resetting.
 RUNNING, TERMINATED, TRUNCATED, SKIPPED = range(4)
 
-Rows = dict[str, np.ndarray]
+Columns = dict[str, np.ndarray]
 
 
-class StepStore:
-    """A row holds one step of every environment. Rows are numbered from the start of the run.
+class Store:
+    """A row holds one step of every environment, and a cell one step: `row * n_envs + environment`.
 
-    A cell is a row's number times `n_envs`, plus the environment. The observation after a step is the next row's
-    frame; only the last one of a truncated episode has to be kept apart.
+    Rows are numbered from the start of the run. The columns are `obs/NAME`, `action` or `action/NAME`, `extras/NAME`,
+    `reward`, `end` and `age`. The observation after a step is the next row's, so only an episode's last one is kept
+    apart. If the extra STATE holds the recurrent state after each step, every stack comes with the state before it.
+    A store holds nothing until `reserve` gives it rows.
 
     Args:
-        rows: the capacity.
-        frame, action: examples that give the shapes and types, with the environments on the first axis.
-        obs_hist_len: frames in a stack. An episode's first frame stands in for those before it.
-        notes: examples of further columns, which `store_notes` fills.
-        sized_by: the setting to name if the store would not fit in memory.
+        frame, action, extras: examples that give the shapes and types, with the environments on the first axis.
+        obs_hist_len: frames in a stack.
+        keep_terminal: also keep the last observation of a terminated episode, and not only of a truncated one.
     """
-
-    kept_ends: tuple[int, ...] = (TRUNCATED,)  # the ends whose last observation is kept
-    cell_overhead = 11  # bytes for each step besides its frame, action and notes
 
     def __init__(
         self,
-        rows: int,
         frame: Frames,
-        action: np.ndarray,
+        action: np.ndarray | Columns,
+        extras: Columns | None = None,
+        *,
         obs_hist_len: int = 1,
-        notes: Rows | None = None,
-        sized_by: str = "memory_size",
+        keep_terminal: bool = False,
     ) -> None:
-        self.capacity, self.n_envs, self.obs_hist_len, notes = rows, len(action), obs_hist_len, notes or {}
-        stored = sum(part.nbytes for part in (*frame.values(), *notes.values(), action))
-        require_memory(rows * (stored + self.cell_overhead * self.n_envs), "the buffer", f"lower {label(sized_by)}")
-        self._notes = {name: self._column(part) for name, part in notes.items()}
-        self.head = 0  # the row being written
-        self._oldest_loaded = self._cuts = 0
-        self._frames = {name: self._column(part) for name, part in frame.items()}
-        self._action = self._column(action)
-        self._reward = self._column(np.zeros(self.n_envs, np.float32))
-        self._end = self._column(np.zeros(self.n_envs, np.int8))
-        self._age = self._column(np.zeros(self.n_envs, np.int16))  # earlier frames of the episode that a stack takes
-        self._last_slot = self._column(np.zeros(self.n_envs, np.int32))
-        self._last_frames = {name: np.zeros_like(part) for name, part in frame.items()}
+        self.n_envs, self.obs_hist_len = len(next(iter(frame.values()))), obs_hist_len
+        self._kept_ends = (TERMINATED, TRUNCATED) if keep_terminal else (TRUNCATED,)
+        actions = _prefixed("action", action) if isinstance(action, dict) else {"action": action}
+        # `age` counts the earlier frames of the episode that a stack takes. `last_slot` points into `_last_frames`.
+        own = {"reward": np.float32, "end": np.int8, "age": np.int16, "last_slot": np.int32}
+        self._examples = _prefixed("obs", frame) | actions | _prefixed("extras", extras or {})
+        self._examples |= {name: np.zeros(self.n_envs, dtype) for name, dtype in own.items()}
+        self.row_bytes = sum(example.nbytes for example in self._examples.values())
+        self.clear()
+
+    def clear(self) -> None:
+        """Drop every step, and free the memory."""
+        self.capacity = self.head = 0  # `head` is the row being written.
+        self.has_skipped = False
+        self._columns = {name: example[:0] for name, example in self._examples.items()}
+        self._last_frames = {name: np.zeros_like(part) for name, part in _group("obs", self._examples).items()}
         self._slots_in_use: deque[tuple[int, int]] = deque()  # (row, slot), oldest first
-        self._lags = np.arange(obs_hist_len)[::-1]
+        self._oldest_loaded = self._oldest_with_extras = self._cuts = 0
         self._framed = 0  # the cells before this one have their frames
         self._completed = 0  # environments whose step in the row being written is stored
-        self._has_skipped = False
+        self.reserve(0)
 
-    @property
-    def row_bytes(self) -> int:
-        return sum(column.nbytes for column in (*self._columns().values(), self._last_slot)) // self.capacity
+    def reserve(self, rows: int) -> None:
+        """Grow to hold this many rows. Only a store that has not yet overwritten a row can grow."""
+        for name, old in self._columns.items():
+            self._columns[name] = np.zeros((rows * self.n_envs, *old.shape[1:]), old.dtype)
+            used = min((self.head + 1) * self.n_envs, len(old))
+            self._columns[name][:used] = old[:used]
+        self.capacity = rows
+        self._obs, self._actions, self._extras = (_group(name, self._columns) for name in ("obs", "action", "extras"))
+        self._end, self._age = self._columns["end"], self._columns["age"]
 
     @property
     def version(self) -> tuple[int, int]:
-        """Changes whenever the whole rows do."""
+        """A value that changes whenever the whole rows do."""
         return self.head, self._cuts
 
     @property
     def first(self) -> int:
         """The oldest row that is held."""
-        return max(self._oldest_loaded, self.head + 1 - self.capacity)
+        return max(self._oldest_loaded, self.head + 1 - max(self.capacity, 1))
 
     @property
     def first_whole(self) -> int:
-        """The oldest row whose stack is held too."""
-        return self.first + self.obs_hist_len - 1 if self.first else 0
+        """The oldest row that is held with its stack, its recurrent state and its extras."""
+        looks_back = max(self.obs_hist_len - 1, STATE in self._extras)
+        return max(self.first + looks_back if self.first else 0, self._oldest_with_extras)
+
+    # Writing
 
     def store_frame(self, frame: Frames, group: range | None = None) -> None:
         """Store what the environments show before their next step.
@@ -86,29 +95,37 @@ class StepStore:
         The methods that take a `group` then deal with those environments alone. Groups take their steps in order,
         and the first may begin a row before the last has completed the one before.
         """
-        row, cells = self._open_cells(group)
-        for name, column in self._frames.items():
-            column[cells] = frame[name]
+        row, places = self._open_places(group)
+        for name, column in self._obs.items():
+            column[places] = frame[name]
         if self.obs_hist_len > 1 and row:
-            before = self._open_cells(group, back=1)[1]
-            self._age[cells] = np.minimum(self._age[before] + 1, self.obs_hist_len - 1) * (self._end[before] == RUNNING)
+            before = self._open_places(group, back=1)[1]
+            goes_on = self._end[before] == RUNNING
+            self._age[places] = np.minimum(self._age[before] + 1, self.obs_hist_len - 1) * goes_on
         self._framed = max(self._framed, row * self.n_envs + (group.stop if group else self.n_envs))
 
     def encode_recent_obs(self, group: range | None = None) -> Frames:
-        """The stacks [environment, time, ...] that end with the frames just stored. They may be views of the store."""
-        row, cells = self._open_cells(group)
-        if self.obs_hist_len == 1:
-            return {name: column[cells, None] for name, column in self._frames.items()}
-        return self._stacks(row * self.n_envs + np.array(group or range(self.n_envs)))
+        """Return the stacks [environment, time, ...] that end with the frames just stored. They may be views."""
+        row, places = self._open_places(group)
+        if self.obs_hist_len > 1:
+            return self.stacks(row * self.n_envs + np.array(group or range(self.n_envs)))
+        stacks = {name: column[places, None] for name, column in self._obs.items()}
+        if STATE in self._extras:
+            stacks[STATE] = self._state_after(self._open_places(group, back=1)[1])
+        return stacks
 
-    def store_notes(self, notes: Rows, group: range | None = None) -> None:
-        """Store what the policy made of those stacks."""
-        for name, column in self._notes.items():
-            column[self._open_cells(group)[1]] = notes[name]
+    def store_extras(self, extras: Mapping[str, Any], group: range | None = None) -> None:
+        """Store the declared extras of the step that is being taken."""
+        for name, column in self._extras.items():
+            column[self._open_places(group)[1]] = extras[name]
+
+    def put(self, name: str, cells: np.ndarray, values: np.ndarray) -> None:
+        """Overwrite a column's values at cells that have been stored."""
+        self._columns[name][cells % len(self._end)] = values
 
     def store_effect(
         self,
-        action: ArrayLike,
+        action: Any,
         reward: ArrayLike,
         terminated: Sequence[bool],
         truncated: Sequence[bool],
@@ -116,104 +133,131 @@ class StepStore:
         skipped: Sequence[int] = (),
         group: range | None = None,
     ) -> None:
-        """Complete the row with what the step did. `next_frame` is needed only if an episode was truncated.
+        """Complete the row with what the step did. `next_frame` is needed only where a last observation is kept.
 
         A step that is both terminated and truncated is terminal.
         """
-        envs, cells = group or range(self.n_envs), self._open_cells(group)[1]
-        self._action[cells], self._reward[cells], self._end[cells] = action, reward, RUNNING
+        envs, places = group or range(self.n_envs), self._open_places(group)[1]
+        for name, column in self._actions.items():
+            column[places] = action[name] if name else action
+        self._columns["reward"][places], self._end[places] = reward, RUNNING
         if any(terminated) or any(truncated):
             for index, env in enumerate(envs):
                 if terminated[index] or truncated[index]:
-                    end = self._end[cells.start + index] = TERMINATED if terminated[index] else TRUNCATED
-                    if end in self.kept_ends:
+                    end = self._end[places.start + index] = TERMINATED if terminated[index] else TRUNCATED
+                    if end in self._kept_ends:
                         if next_frame is None:
                             raise ValueError("a truncated episode needs its last observation, as next_frame")
                         self._keep_last(self.head, env, {name: part[index] for name, part in next_frame.items()})
         for index in skipped:
-            self._end[cells.start + index], self._has_skipped = SKIPPED, True
+            self._end[places.start + index], self.has_skipped = SKIPPED, True
         self._completed = envs.stop % self.n_envs
         self.head += not self._completed
 
     def cut(self, envs: Sequence[int], frame: Frames) -> None:
         """Close running episodes as truncated after their last whole step. `frame` is what that step led to."""
         self._cuts += 1
-        stored = self.frames_of(self.head, self.head + 1)
         for env in envs if self.head else ():
-            if self._end[self._slice(self.head - 1)][env] == RUNNING:
-                last = stored if self.head * self.n_envs + env < self._framed else frame
+            place = self._row_start(self.head - 1) + env
+            if self._end[place] == RUNNING:
+                last = (
+                    self.frames_of(self.head, self.head + 1) if self.head * self.n_envs + env < self._framed else frame
+                )
                 self._keep_last(self.head - 1, env, {name: part[env] for name, part in last.items()})
-                self._end[self._slice(self.head - 1).start + env] = TRUNCATED
+                self._end[place] = TRUNCATED
         self._framed = self._completed = 0
 
-    def frames_of(self, start: int, stop: int, envs: np.ndarray | None = None) -> Frames:
-        """Copies of the frames in these rows, [cell, ...], of these environments or of all."""
-        places = self._places(start, stop)
-        places = places if envs is None else places.reshape(-1, self.n_envs)[:, envs].ravel()
-        return {name: column.take(places, axis=0) for name, column in self._frames.items()}
+    # Reading
 
-    def actions_of(self, start: int, stop: int) -> np.ndarray:
-        return self._action.take(self._places(start, stop), axis=0)
+    def cells(self, start: int, stop: int) -> np.ndarray:
+        """Return the cells of these rows, [row, environment]."""
+        return np.arange(start * self.n_envs, stop * self.n_envs).reshape(-1, self.n_envs)
+
+    def take(self, name: str, cells: np.ndarray) -> np.ndarray:
+        """Return a column's values at cells of any shape."""
+        return _take(self._columns[name], cells)
+
+    def actions(self, cells: np.ndarray) -> Any:
+        """Return the actions at these cells, as an array or a dict like the example."""
+        found = {name: _take(column, cells) for name, column in self._actions.items()}
+        return found.get("", found)
+
+    def extras(self, cells: np.ndarray) -> Columns:
+        return {name: _take(column, cells) for name, column in self._extras.items()}
+
+    def frames_of(self, start: int, stop: int, envs: np.ndarray | slice = slice(None)) -> Frames:
+        """Return the frames in these rows, [cell, ...], of these environments or of all."""
+        cells = self.cells(start, stop)[:, envs].ravel()
+        return {name: _take(column, cells) for name, column in self._obs.items()}
 
     def effects_of(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rewards and ends in these rows, [row, environment]."""
-        places = self._places(start, stop).reshape(-1, self.n_envs)
-        return self._reward[places], self._end[places]
+        """Return the rewards and ends in these rows, [row, environment]."""
+        cells = self.cells(start, stop)
+        return self.take("reward", cells), self.take("end", cells)
 
-    def recent(self, count: int) -> tuple[Frames, np.ndarray]:
-        """The stacks and actions of the newest steps."""
-        cells = np.arange(max(self.head * self.n_envs - count, self.first_whole * self.n_envs), self.head * self.n_envs)
-        return self._stacks(cells), self._take(self._action, cells)
-
-    def export_rows(self, start: int, stop: int) -> Rows:
-        """These rows as arrays by cell, with the kept last frames of the episodes that end in them, in order."""
-        places = self._places(start, stop)
-        rows = {name: column.take(places, axis=0) for name, column in self._columns().items()}
-        slots = self._last_slot[places[np.isin(rows["end"], self.kept_ends)]]
-        return rows | {f"last_frame/{name}": pool[slots] for name, pool in self._last_frames.items()}
-
-    def import_rows(self, start: int, rows: Rows) -> None:
-        """Append exported rows, which were numbered from `start`."""
-        if start != self.head:
-            self._oldest_loaded = start
-        stop = start + len(rows["end"]) // self.n_envs
-        places = self._places(max(start, stop - self.capacity), stop)
-        for name, column in self._columns().items():
-            column[places] = rows[name][-len(places) :]
-        self.head = stop
-        self._has_skipped |= bool((rows["end"] == SKIPPED).any())
-        for index, cell in enumerate(np.flatnonzero(np.isin(rows["end"], self.kept_ends)).tolist()):
-            row, env = divmod(start * self.n_envs + cell, self.n_envs)
-            if row >= self.first:
-                self._keep_last(row, env, {name: rows[f"last_frame/{name}"][index] for name in self._frames})
-
-    def _stacks(self, cells: np.ndarray) -> Frames:
-        """[..., time, *frame] for cells of any shape."""
-        if self.obs_hist_len == 1:
-            cells = cells[..., None]
-        else:
-            cells = cells[..., None] - np.minimum(self._lags, self._take(self._age, cells)[..., None]) * self.n_envs
-        return {name: self._take(column, cells) for name, column in self._frames.items()}
-
-    def _next_stacks(self, cells: np.ndarray, end: np.ndarray) -> Frames:
-        """The stacks that follow these steps. After a terminal one they are finite but mean nothing."""
-        stacks = self._stacks(cells + self.n_envs)
-        truncated = np.nonzero(end == TRUNCATED)
-        if truncated[0].size:
-            for name, last in self._last_stacks(cells[truncated]).items():
-                stacks[name][truncated] = last
+    def stacks(self, cells: np.ndarray) -> Frames:
+        """Return the observations at cells of any shape, as stacks [..., time, *frame]."""
+        places = cells[..., None]
+        if self.obs_hist_len > 1:
+            places = stack_places(cells, _take(self._age, cells), self.obs_hist_len, self.n_envs)
+        stacks = {name: _take(column, places) for name, column in self._obs.items()}
+        if STATE in self._extras:  # Before the first row, this reads the ring's last, which is still zero.
+            stacks[STATE] = self._state_after((cells - self.n_envs) % len(self._end))
         return stacks
 
-    def _last_stacks(self, cells: np.ndarray) -> Frames:
-        """The stacks that end with the kept last observations after these steps."""
-        slots, before = self._take(self._last_slot, cells), self._stacks(cells)
-        return {
-            name: np.concatenate([before[name][:, 1:], pool[slots, None]], axis=1)
-            for name, pool in self._last_frames.items()
-        }
+    def last_stacks(self, cells: np.ndarray) -> Frames:
+        """Return the stacks that end with the kept last observations of the episodes that end at these cells."""
+        slots, stacks = self.take("last_slot", cells), self.stacks(cells)
+        for name, pool in self._last_frames.items():
+            stacks[name] = np.concatenate([stacks[name][:, 1:], pool[slots, None]], axis=1)
+        return stacks | {STATE: _take(self._extras[STATE], cells)} if STATE in self._extras else stacks
 
-    def _take(self, column: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        return column.take(cells % len(column), axis=0)
+    def next_stacks(self, cells: np.ndarray, end: np.ndarray) -> Frames:
+        """Return the stacks that these steps led to. Where a terminal one is not kept, they mean nothing."""
+        stacks = self.stacks(cells + self.n_envs)
+        ended = np.nonzero((end >= self._kept_ends[0]) & (end <= TRUNCATED))
+        if ended[0].size:
+            for name, last in self.last_stacks(cells[ended]).items():
+                stacks[name][ended] = last
+        return stacks
+
+    def episode_bounds(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the first and the last cell of each cell's episode, as far as the store holds it."""
+        held = self.cells(self.first, self.head).T
+        is_last = self.take("end", held) != RUNNING
+        is_last[:, -1] = True
+        lasts = np.flatnonzero(is_last)
+        episode = lasts.searchsorted(cells % self.n_envs * held.shape[1] + cells // self.n_envs - self.first)
+        return held.flat[np.append(0, lasts + 1)[episode]], held.flat[lasts[episode]]
+
+    # Saving and loading
+
+    def export_rows(self, start: int, stop: int) -> Columns:
+        """Return these rows by cell, and as `last/obs/NAME` the kept last frames of the episodes that end in them."""
+        rows = {name: self.take(name, self.cells(start, stop).ravel()) for name in self._columns}
+        slots = rows.pop("last_slot")[np.isin(rows["end"], self._kept_ends)]
+        return rows | {f"last/obs/{name}": pool[slots] for name, pool in self._last_frames.items()}
+
+    def import_rows(self, start: int, rows: Columns) -> None:
+        """Append exported rows, which were numbered from `start`. Any that lack an extra never count as whole."""
+        if start != self.head:
+            self._oldest_loaded = start
+        self.head = start + len(rows["end"]) // self.n_envs
+        places = self.cells(max(start, self.head - self.capacity), self.head).ravel() % len(self._end)
+        for name in self._columns.keys() - {"last_slot"}:
+            if name.startswith("extras/") and name not in rows:
+                self._oldest_with_extras = self.head
+            else:
+                self._columns[name][places] = rows[name][-len(places) :]
+        self.has_skipped |= bool((rows["end"] == SKIPPED).any())
+        for index, cell in enumerate(np.flatnonzero(np.isin(rows["end"], self._kept_ends)).tolist()):
+            row, env = divmod(start * self.n_envs + cell, self.n_envs)
+            if row >= self.first:
+                self._keep_last(row, env, {name: rows[f"last/obs/{name}"][index] for name in self._obs})
+
+    def _state_after(self, places: np.ndarray | slice) -> np.ndarray:
+        """Return the recurrent state that these steps pass on, which is zero at the end of an episode."""
+        return self._extras[STATE][places] * (self._end[places] == RUNNING)[..., None]
 
     def _keep_last(self, row: int, env: int, last_frame: Frames) -> None:
         if self._slots_in_use and self._slots_in_use[0][0] < self.first:
@@ -227,27 +271,27 @@ class StepStore:
                 self._last_frames[name] = pool = larger
             pool[slot] = last_frame[name]
         self._slots_in_use.append((row, slot))
-        self._last_slot[self._slice(row).start + env] = slot
+        self._columns["last_slot"][self._row_start(row) + env] = slot
 
-    def _columns(self) -> Rows:
-        frames = {f"frame/{name}": column for name, column in self._frames.items()}
-        frames |= {f"note/{name}": column for name, column in self._notes.items()}
-        return frames | {"action": self._action, "reward": self._reward, "end": self._end, "age": self._age}
-
-    def _column(self, example: np.ndarray) -> np.ndarray:
-        return np.zeros((self.capacity * self.n_envs, *example.shape[1:]), example.dtype)
-
-    def _open_cells(self, group: range | None, back: int = 0) -> tuple[int, slice]:
-        """The row that a group is writing, or one `back` from it, and where the group's cells of it lie."""
-        if group is None:
-            return self.head - back, self._slice(self.head - back)
+    def _open_places(self, group: range | None, back: int = 0) -> tuple[int, slice]:
+        """Return the row that a group is writing, or one `back` from it, and where the group's cells of it lie."""
+        group = group or range(self.n_envs)
         row = self.head + (group.stop <= self._completed) - back
         start = row % self.capacity * self.n_envs
         return row, slice(start + group.start, start + group.stop)
 
-    def _slice(self, row: int) -> slice:
-        start = row % self.capacity * self.n_envs
-        return slice(start, start + self.n_envs)
+    def _row_start(self, row: int) -> int:
+        return row % self.capacity * self.n_envs
 
-    def _places(self, start: int, stop: int) -> np.ndarray:
-        return np.arange(start * self.n_envs, stop * self.n_envs) % (self.capacity * self.n_envs)
+
+def _take(column: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    return column.take(cells % max(len(column), 1), axis=0)
+
+
+def _prefixed(prefix: str, columns: Columns) -> Columns:
+    return {f"{prefix}/{name}": column for name, column in columns.items()}
+
+
+def _group(prefix: str, columns: Columns) -> Columns:
+    """Return the columns `prefix/NAME` by NAME. The column `prefix` itself gets the empty name."""
+    return {name.partition("/")[2]: column for name, column in columns.items() if name.partition("/")[0] == prefix}

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 
 from rltf.backend import tf
+from rltf.formulas import LARGEST_LOG_RATIO, Gaussian
 from rltf.memory.segments import Segments
-from rltf.models.distributions import LARGEST_LOG_RATIO, Gaussian
-from rltf.models.policy import Outputs, PolicyModel, PolicyNetwork, PolicySettings
-from rltf.models.returns import retrace
-from rltf.networks import Inputs
+from rltf.models.policy_gradient import PolicyGradientModel, PolicyGradientSettings
+from rltf.networks import Architecture, Inputs
 from rltf.networks.mlp import Layers
+from rltf.policies.stochastic import Outputs, PolicyNetwork
 from rltf.settings import Count, setting, with_defaults
+from rltf.spaces.actions import ActionSpec
 
 EPSILON = 1e-6  # keeps the logarithm of a probability, and its slope, finite
 ADVANTAGE_WIDTH = 256  # of its one hidden layer, if the other heads have none
@@ -29,7 +30,7 @@ Gains = Callable[[Any], tuple[Any, Any]]
 
 
 @with_defaults(lr="linear:7e-4:1e-5", ent_coef=0.01, clip_global_norm=10.0, initial_std=0.3)
-class ACERSettings(PolicySettings):
+class ACERSettings(PolicyGradientSettings):
     """ACER"""
 
     q_coef: float = setting(0.5, "weight of the critic's loss", ge=0)
@@ -43,27 +44,46 @@ class ACERSettings(PolicySettings):
         lt=1,
         needs={"trust_region": [True]},
     )
-    dueling_samples: Count = setting(5, "continuous actions: samples that centre the advantage", ge=1, le=1024)
+    dueling_samples: Count = setting(
+        5, "continuous actions: samples that centre the advantage", ge=1, le=1024, sizes="factor"
+    )
     learn_std: bool = setting(False, "continuous actions: train the deviation too, which the paper keeps fixed")
+
+
+def retrace(batch: Segments, q: tf.Tensor, next_value: tf.Tensor, trace: tf.Tensor) -> tf.Tensor:
+    """Q_ret[t] = r[t] + gamma V[t + 1] + gamma trace[t + 1] (Q_ret[t + 1] - Q[t + 1]) (Wang et al. 2017, eq. 5).
+
+    The last term is dropped after the last step of an episode or of the segment. The result takes no gradient.
+    """
+
+    def later(x: tf.Tensor, steps: int) -> tf.Tensor:
+        return tf.pad(x[steps:], [(0, steps), (0, 0)])
+
+    error = batch.reward + batch.discount * next_value - q
+    factor = batch.discount * batch.continues[1:] * later(trace, 1)
+    reach = 1
+    while reach < q.shape[0]:  # error[t] += factor[t] error[t + 1] from the end back, in log2(time) passes
+        error, factor, reach = error + factor * later(error, reach), factor * later(factor, reach), 2 * reach
+    return tf.stop_gradient(q + error)
 
 
 class DuelingNetwork(PolicyNetwork):
     """The critic's head is V, and further layers give the advantage A of an action (section 5.1)."""
 
-    def __init__(self, model: PolicyModel, critic_outputs: int) -> None:
-        super().__init__(model, critic_outputs)
-        start, widths = self.layout.size, (self.features, *(model.settings.hidden or [ADVANTAGE_WIDTH]), 1)
-        self.advantage = Layers(self.layout, "advantage/", widths, model.architecture.style, actions=model.actions)
+    def __init__(self, settings: Any, architecture: Architecture, actions: ActionSpec, critic_outputs: int) -> None:
+        super().__init__(settings, architecture, actions, critic_outputs)
+        start, widths = self.layout.size, (self.features, *(settings.hidden or [ADVANTAGE_WIDTH]), 1)
+        self.advantage = Layers(self.layout, "advantage/", widths, architecture.style, actions=actions.size)
         self.parts["q"].append(slice(start, self.layout.size))
 
 
-class ACER(PolicyModel):
+class ACER(PolicyGradientModel):
     settings: ACERSettings
 
     def build(self) -> None:
         self.discrete = bool(self.action_spec.counts)
         if self.discrete:
-            self.build_policy(critic_outputs=self.actions)
+            self.build_policy(critic_outputs=self.action_dim)
         else:
             self.build_policy(critic_outputs=1, network_type=DuelingNetwork)
             self.noise_draws = self.settings.dueling_samples + 1
@@ -74,7 +94,7 @@ class ACER(PolicyModel):
         self.minimize(batch, {self.opt: self.loss})
 
     def update_target(self) -> None:
-        self.average.follow(self.network, 1 - self.settings.average_decay)
+        self.average.soft_update(self.network, 1 - self.settings.average_decay)
 
     def loss(self, batch: Segments) -> tf.Tensor:
         outputs = self.network(batch.obs, batch.continues)
@@ -95,7 +115,7 @@ class ACER(PolicyModel):
         self, batch: Segments, phi: tf.Tensor, all_q: tf.Tensor, next_value: tf.Tensor
     ) -> tuple[Gains, tf.Tensor]:
         """Algorithm 2: the policy's gains, and the critic's loss."""
-        c, taken = self.settings.truncation, tf.one_hot(batch.action, self.actions)
+        c, taken = self.settings.truncation, tf.one_hot(batch.action, self.action_dim)
         q, value = tf.reduce_sum(taken * all_q, -1), tf.reduce_sum(phi * all_q, -1)
         mu = tf.nn.softmax(batch.behaviour)
         rho = tf.reduce_sum(taken * phi, -1) / tf.reduce_sum(taken * mu, -1)
@@ -122,7 +142,7 @@ class ACER(PolicyModel):
         q, drawn_q = tf.unstack(value + advantages[:2] - tf.reduce_mean(advantages[2:], axis=0))  # eq. 13
         log_rho, drawn_log_rho = (policy.log_prob(action) - mu.log_prob(action) for action in (batch.action, drawn[0]))
         rho = tf.exp(tf.minimum(log_rho, LARGEST_LOG_RATIO))
-        q_ret = retrace(batch, q, next_value, trace=tf.exp(tf.minimum(0.0, log_rho / self.actions)))
+        q_ret = retrace(batch, q, next_value, trace=tf.exp(tf.minimum(0.0, log_rho / self.action_dim)))
         q_opc = retrace(batch, q, next_value, trace=tf.ones_like(q))  # eq. 21
         truncated = tf.minimum(c, rho) * (q_opc - value)
         correction = tf.nn.relu(1 - c * tf.exp(tf.minimum(-drawn_log_rho, LARGEST_LOG_RATIO))) * (drawn_q - value)
@@ -156,7 +176,7 @@ class ACER(PolicyModel):
         g = tape.gradient(total, phi)
         if self.discrete or self.settings.learn_std:
             return g
-        return g * np.repeat(np.array([1, 0], np.float32), self.actions)  # The paper moves only the means.
+        return g * np.repeat(np.array([1, 0], np.float32), self.action_dim)  # The paper moves only the means.
 
     def kl_gradient(self, batch: Segments, phi: tf.Tensor) -> tf.Tensor:
         """k: the gradient of KL(average policy || policy) with respect to the probabilities, or to the means."""
@@ -197,7 +217,7 @@ class ACER(PolicyModel):
 
         Not in the paper: A sees an action as the environment does, clipped to its bounds.
         """
-        executed = tf.reshape(self.ops.clip(actions, *self.action_spec.limits), (-1, self.actions))
+        executed = tf.reshape(self.ops.clip(actions, *self.action_spec.limits), (-1, self.action_dim))
         repeated = tf.tile(tf.reshape(features, (-1, features.shape[-1])), (actions.shape[0], 1))
         # Centring cancels the last bias. Adam would turn the rounding errors in its gradient into whole steps.
         params = {**outputs.params, "advantage/head/bias": tf.zeros(1)}
@@ -216,7 +236,7 @@ class ACER(PolicyModel):
         outputs = self.network(obs)
         if self.discrete:
             return tf.gather(outputs.critic(), action, batch_dims=1) * self.reward_scale.std
-        noise = Gaussian.noise(np.random.default_rng(0), (VALUE_SAMPLES, self.actions))[:, None]
+        noise = Gaussian.noise(np.random.default_rng(0), (VALUE_SAMPLES, self.action_dim))[:, None]
         actions = tf.concat([action[None], Gaussian(self.ops, outputs.policy()).sample(noise)], axis=0)
         advantages = self.advantages(outputs, outputs.features, actions)
         return (outputs.critic()[:, 0] + advantages[0] - tf.reduce_mean(advantages[1:], 0)) * self.reward_scale.std

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import model_validator
 
 from rltf.backend import tf
+from rltf.engine.trainable import Metrics
+from rltf.errors import label
+from rltf.formulas import huber
 from rltf.memory import Transitions
-from rltf.models.losses import huber
-from rltf.models.model import Metrics, Model, mean_and_std
+from rltf.models.model import Model, mean_and_std
 from rltf.models.normalizers import ReturnNormalizer, ReturnScale
 from rltf.models.settings import ModelSettings, chain_size
 from rltf.networks import MLP, Inputs, Layout, Network
 from rltf.networks.layers import Params
 from rltf.networks.ops import Array, Ops
-from rltf.settings import Count, Interval, Scheduled, Widths, label, setting
+from rltf.policies.tanh import TanhPolicy
+from rltf.settings import Count, Interval, Scheduled, Widths, setting
 
 
 class ActorCriticSettings(ModelSettings):
@@ -25,7 +27,9 @@ class ActorCriticSettings(ModelSettings):
 
     actor_lr: Scheduled = setting(3e-4, "the actor's learning rate: a number, or a schedule such as linear:1e-3:1e-5")
     critic_lr: Scheduled = setting(1e-3, "the critic's learning rate")
-    critic_hidden: Widths = setting((), "widths of the critic's hidden layers, if not those of hidden", fixed="network")
+    critic_hidden: Widths = setting(
+        (), "widths of the critic's hidden layers, if not those of hidden", fixed="network", sizes="width"
+    )
     critic_action_layer: Count = setting(0, "the critic's layer, from 0, that takes the action", ge=0, fixed="network")
     tau: float = setting(0.005, "share of the way that target networks move at each target update", gt=0, le=1)
     critic_l2_reg: float = setting(0.0, "weight of half the squared norm of the critic's hidden kernels", ge=0)
@@ -59,7 +63,7 @@ class Critics(Network):
     def __init__(self, model: ActorCritic, count: int) -> None:
         self.layout, settings = Layout(), model.settings
         options: dict[str, Any] = {
-            "actions": model.actions,
+            "actions": model.action_dim,
             "action_layer": settings.critic_action_layer,
             "layout": self.layout,
         }
@@ -73,14 +77,15 @@ class Critics(Network):
 
 
 class ActorCritic(Model):
-    """Critics output returns as `self.returns` normalises them; `denormalize` gives scaled reward units."""
+    """`self.returns` leaves the critics' outputs as they are, unless `normalize_returns` or `pop_art` is on."""
 
     settings: ActorCriticSettings
+    policy_type: ClassVar[type[TanhPolicy]] = TanhPolicy
 
-    def build_networks(self, actor_outputs: int, critics: int) -> None:
+    def build_networks(self, critics: int) -> None:
         settings = self.settings
         self.architecture = dataclasses.replace(self.architecture, bottleneck=True)  # of pictures: see TorsoStyle
-        self.actor = self.acting = self.weights(MLP(self.architecture, settings.hidden, actor_outputs))
+        self.actor = self.acting_weights()
         self.critic = self.weights(Critics(self, critics))
         self.target_critic = self.critic.frozen_copy()
         self.actor_opt = self.optimizer("actor", self.actor, settings.actor_lr)
@@ -89,13 +94,12 @@ class ActorCritic(Model):
         if settings.normalize_returns or settings.pop_art:
             self.returns = ReturnNormalizer(preserved=[self.critic, self.target_critic] if settings.pop_art else [])
 
-    @abstractmethod
-    def next_value(self, batch: Transitions) -> tf.Tensor:
-        """What the target networks expect from the next observations on, [batch], in scaled reward units."""
+    def regression_loss(self, batch: Transitions, target: tf.Tensor) -> tf.Tensor:
+        """Return the batch's mean of (Q(s, a) - target)^2, summed over the critics. The target takes no gradient.
 
-    def critic_loss(self, batch: Transitions) -> tf.Tensor:
-        """The Bellman error against the target networks (Lillicrap et al. 2016, eq. 4 and 5), summed over critics."""
-        target = self.settings.reward_scale * batch.reward + batch.discount * self.next_value(batch)
+        All else here is an option that is off by default: a range of returns, their normalisation, Huber's loss,
+        importance weights and the L2 term.
+        """
         target = tf.stop_gradient(self._clip_return(target))
         self.returns.track(target)
         q = self.critic(batch.obs, batch.action)
@@ -106,9 +110,6 @@ class ActorCritic(Model):
         if self.settings.critic_l2_reg:
             loss += self.settings.critic_l2_reg / 2 * self.critic.squared_norm("kernel")
         return loss
-
-    def best_action(self, ops: Ops, outputs: Array, obs: Inputs) -> Array:
-        return ops.tanh(outputs)
 
     def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
         return self._in_reward_units(tf.reduce_mean(self.critic(obs, action), axis=1))

@@ -17,19 +17,22 @@ class DDPGSettings(ActorCriticSettings):
 
 
 class DDPG(ActorCritic):
-    """The critic's loss, which TD3 and SAC share, is `ActorCritic.critic_loss`."""
-
     settings: DDPGSettings
     critics = 1
 
     def build(self) -> None:
-        self.build_networks(actor_outputs=self.actions, critics=self.critics)
+        self.build_networks(critics=self.critics)
         self.target_actor = self.actor.frozen_copy()
 
     def next_value(self, batch: Transitions) -> tf.Tensor:
         """Q'(s', mu'(s')): eq. 5 with the target networks of algorithm 1."""
         next_action = tf.tanh(self.target_actor(batch.next_obs))
         return self.returns.denormalize(self.target_critic(batch.next_obs, next_action)[:, 0])
+
+    def critic_loss(self, batch: Transitions) -> tf.Tensor:
+        """The squared Bellman error (eq. 4). `batch.discount` is gamma, or 0 after a terminal step."""
+        target = self.settings.reward_scale * batch.reward + batch.discount * self.next_value(batch)
+        return self.regression_loss(batch, target)
 
     def actor_loss(self, batch: Transitions) -> tf.Tensor:
         """-Q(s, mu(s)), whose gradient is the deterministic policy gradient (eq. 6)."""
@@ -45,5 +48,5 @@ class DDPG(ActorCritic):
         self.minimize(batch, {self.critic_opt: self.critic_loss, self.actor_opt: self.actor_loss})
 
     def update_target(self) -> None:
-        self.target_critic.follow(self.critic, self.settings.tau)
-        self.target_actor.follow(self.actor, self.settings.tau)
+        self.target_critic.soft_update(self.critic, self.settings.tau)
+        self.target_actor.soft_update(self.actor, self.settings.tau)

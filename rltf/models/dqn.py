@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from rltf.backend import tf
+from rltf.engine.trainable import Metrics
+from rltf.formulas import MASKED, Categorical, huber, quantile_huber
 from rltf.memory import Transitions
-from rltf.models.distributions import MASKED, Categorical
-from rltf.models.losses import huber, quantile_huber
-from rltf.models.model import Metrics, Model, mean_and_std
+from rltf.models.model import Model, mean_and_std
 from rltf.models.settings import ModelSettings
-from rltf.networks import MLP, Inputs, Network
-from rltf.networks.layers import Params
-from rltf.networks.ops import Array, Ops
+from rltf.networks import Inputs
+from rltf.policies.greedy import GreedyPolicy
 from rltf.settings import Count, Scheduled, setting
 
 
@@ -23,7 +22,12 @@ class DQNSettings(ModelSettings):
     double_q: bool = setting(True, "the trained network picks the target's action (van Hasselt et al. 2016)")
     dueling: bool = setting(False, "Q is a value plus centred advantages (Wang et al. 2016)", fixed="network")
     quantiles: Count = setting(
-        1, "above 1, learn that many quantiles of the return (Dabney et al. 2018)", ge=1, le=1024, fixed="network"
+        1,
+        "above 1, learn that many quantiles of the return (Dabney et al. 2018)",
+        ge=1,
+        le=1024,
+        fixed="network",
+        sizes="factor",
     )
     huber_loss: bool = setting(
         True, "Huber's loss instead of the squared error; for quantiles, instead of the absolute error"
@@ -31,35 +35,14 @@ class DQNSettings(ModelSettings):
     tau: float = setting(1.0, "share of the way that the target network moves at each target update", gt=0, le=1)
 
 
-class QNetwork(Network):
-    """[batch, actions, quantiles]. The mean over quantiles is Q; without them, that axis has length 1."""
-
-    def __init__(self, model: DQN) -> None:
-        settings = model.settings
-        self._dueling, self._shape = settings.dueling, (-1, model.actions + settings.dueling, settings.quantiles)
-        self._mlp = MLP(model.architecture, settings.hidden, self._shape[1] * self._shape[2])
-        self.layout = self._mlp.layout
-
-    def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
-        outputs = ops.reshape(self._mlp(ops, params, *inputs), self._shape)
-        if not self._dueling:
-            return outputs
-        # Wang et al. 2016, eq. 9. There each of the two has a hidden layer of its own; here they share all.
-        value, advantages = outputs[:, :1], outputs[:, 1:]
-        return value + advantages - ops.mean(advantages, axis=1)[:, None]
-
-
 class DQN(Model):
     settings: DQNSettings
+    policy_type = GreedyPolicy
 
     def build(self) -> None:
-        self.q = self.acting = self.weights(QNetwork(self))
+        self.q = self.acting_weights()
         self.target_q = self.q.frozen_copy()
         self.opt = self.optimizer("q", self.q, self.settings.lr, keyword="opt_conf")
-
-    def best_action(self, ops: Ops, outputs: Array, obs: Inputs) -> Array:
-        q = ops.mean(outputs, axis=2)
-        return ops.argmax(q if obs.mask is None else ops.where(obs.mask, q, -float("inf")))
 
     def loss(self, batch: Transitions) -> tf.Tensor:
         """The Bellman error against the target network. Huber's loss is the paper's clipping of that error to 1."""
@@ -79,7 +62,7 @@ class DQN(Model):
         self.minimize(batch, {self.opt: self.loss})
 
     def update_target(self) -> None:
-        self.target_q.follow(self.q, self.settings.tau)
+        self.target_q.soft_update(self.q, self.settings.tau)
 
     def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_mean(self._of_action(self.q(obs), action), axis=1)
@@ -88,7 +71,7 @@ class DQN(Model):
         """The cross-entropy, with Q as the logits."""
         q = tf.reduce_mean(self.q(obs), axis=2)
         logits = q if obs.mask is None else tf.where(obs.mask, q, MASKED)
-        return -Categorical(self.ops, logits, (self.actions,), ()).log_prob(action), None
+        return -Categorical(self.ops, logits, (self.action_dim,), ()).log_prob(action), None
 
     def statistics(self, reference: Transitions) -> Metrics:
         return mean_and_std(
@@ -97,4 +80,4 @@ class DQN(Model):
 
     def _of_action(self, returns: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """[batch, quantiles]"""
-        return tf.reduce_sum(returns * tf.one_hot(action, self.actions)[:, :, None], axis=1)
+        return tf.reduce_sum(returns * tf.one_hot(action, self.action_dim)[:, :, None], axis=1)

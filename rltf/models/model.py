@@ -5,36 +5,33 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, ClassVar
 
-import numpy as np
-
-from rltf.backend import Plan, mean_over_ranks, tf
-from rltf.envs.actions import ActionSpec
-from rltf.envs.observations import ObservationSpec
+from rltf.backend import Plan, tf
+from rltf.engine.sizes import require_weights
+from rltf.engine.trainable import Metrics, Trainable
 from rltf.errors import UsageError
 from rltf.memory import Transitions
-from rltf.models.sizes import require_weights
+from rltf.models.settings import ModelSettings
 from rltf.networks import Architecture, Inputs, Network, Weights
-from rltf.networks.ops import Array, Ops, TensorOps
+from rltf.networks.ops import Array, Ops
 from rltf.optimizers import OptimizerConf
-from rltf.optimizers.descent import Descent, descend
+from rltf.optimizers.network_optimizer import NetworkOptimizer
+from rltf.policies.policy import Policy
 from rltf.schedules import Schedule, run_schedule
-from rltf.state import State, is_stateful
-
-Metrics = dict[str, Any]
+from rltf.spaces.actions import ActionSpec
+from rltf.spaces.observations import ObservationSpec
 
 # The methods that agents call outside a traced function. A subclass's own are run on the plan's device too.
 _EAGER = (
     "value",
     "q_value",
     "log_densities",
-    "probabilities",
     "statistics",
     "attention_maps",
-    "reset_deviation",
+    "after_loading",
 )
 
 
@@ -49,20 +46,20 @@ def on_device(method: Callable[..., Any]) -> Callable[..., Any]:
     return placed
 
 
-class Model(ABC):
-    """Networks and the update that trains them.
+class Model(Trainable):
+    """Networks and the update that trains them. A subclass supplies `build`, `train_op`, `update_target` and `q_value`.
 
-    Every attribute that is a `tf.Variable` or has a `state_dict`, as `Weights` and optimizers do, is checkpointed.
+    It also names a `policy_type` and calls `acting_weights`, or else sets `acting` and supplies `best_action`.
 
     Args:
         settings: the agent's config.
         architecture: the shape of the observations, and what all networks have in common.
-        observations, actions: the spaces. `self.actions` is the size of a continuous action, or of its one-hot form.
+        observations, actions: the spaces. `self.action_dim` is the size of a continuous action, or of its one-hot form.
         plan: how TensorFlow is to run it.
         opt_confs: the user's own optimizer configs, by keyword: `actor_opt_conf`, `critic_opt_conf`, `opt_conf`.
     """
 
-    acting: Weights  # the network that the env thread gets a copy of
+    policy_type: ClassVar[type[Policy]] = Policy
     noise_draws = 0  # standard normal vectors that an update needs for each transition, as `batch.noise`
 
     def __init_subclass__(cls) -> None:
@@ -72,43 +69,28 @@ class Model(ABC):
 
     def __init__(
         self,
-        settings: Any,
+        settings: ModelSettings,
         architecture: Architecture,
         observations: ObservationSpec,
         actions: ActionSpec,
         plan: Plan,
         opt_confs: Mapping[str, OptimizerConf] | None = None,
     ) -> None:
-        self.settings, self.architecture, self.actions = settings, architecture, actions.size
-        self.observations = observations
-        self.action_spec: Any = actions
-        self.schedules: dict[str, tuple[Schedule, tf.Variable]] = {}
-        self.reported: dict[str, tf.Tensor] = {}  # each [value, 1], or [0, 0] if this update has none
-        self.errors: tf.Tensor | None = None
-        self.stopping: tf.Tensor | None = None
-        self._opt_confs = opt_confs or {}
-        self._rng = architecture.streams.generator("weights")
-        self.plan = plan
-        self.ops = TensorOps(plan)
+        self.settings, self.architecture, self.action_dim = settings, architecture, actions.size
+        self.observations, self.action_spec = observations, actions
+        self._opt_confs, self._rng = opt_confs or {}, architecture.streams.generator("weights")
+        self._standard_network: Network | None = None
         with plan.on_device():
-            self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)  # made before the current one
+            super().__init__(plan)
             self.build()
 
     @abstractmethod
     def build(self) -> None:
         """Make the networks and optimizers."""
 
-    @abstractmethod
-    def train_op(self, batch: Any) -> None:
-        """Make one gradient update."""
-
-    @abstractmethod
-    def update_target(self) -> None:
-        """Move the target networks towards the trained ones."""
-
-    @abstractmethod
     def best_action(self, ops: Ops, outputs: Array, obs: Inputs) -> Array:
-        """The deterministic policy, from the outputs of the acting network."""
+        """Return the deterministic policy's actions, from the outputs of the acting network."""
+        return self.policy_type.best_action(ops, outputs, obs)
 
     @abstractmethod
     def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
@@ -127,6 +109,9 @@ class Model(ABC):
         """How far the policy is from each demonstrated action, [batch], and any recurrent state after the step."""
         return tf.reduce_mean(tf.square(self.best_action(self.ops, self.acting(obs), obs) - action), axis=1), None
 
+    def after_loading(self, settings: Mapping[str, Any], given: Collection[str]) -> None:
+        """Adjust to the state of a run that had these `settings`. `given` are those that the user has given again."""
+
     def statistics(self, reference: Any) -> Metrics:
         """Numbers to log about a batch that stays fixed through the run."""
         return {}
@@ -134,7 +119,19 @@ class Model(ABC):
     def weights(self, network: Network) -> Weights:
         """Freshly initialised parameters for a network."""
         require_weights(network.layout.size, self.settings, self.observations, self.action_spec)
-        return Weights(network, network.layout.initial(self._rng), self.ops)
+        return Weights(network, network.layout.initial(self._rng), self.ops, self.made)
+
+    def acting_weights(self, network: Network | None = None) -> Weights:
+        """Make the acting network: that of `policy_type`, or a `network` that only adds heads to it."""
+        self._standard_network = network or self.policy_type.network(self.settings, self.architecture, self.action_spec)
+        self.acting = self.weights(self._standard_network)
+        return self.acting
+
+    @property
+    def acts_as_its_policy_type(self) -> bool:
+        """Whether `policy_type` can rebuild the policy from a checkpoint, without the model."""
+        own_parts = type(self).best_action is not Model.best_action or self.architecture.network is not None
+        return self.acting.network is self._standard_network and not own_parts
 
     def scheduled(self, name: str, schedule: float | str | Schedule) -> tf.Variable:
         """A logged variable that follows a schedule. A Python number would be frozen into the traced update."""
@@ -142,7 +139,7 @@ class Model(ABC):
         self.schedules[name] = schedule, tf.Variable(schedule.value(0), dtype=tf.float32, trainable=False)
         return self.schedules[name][1]
 
-    def optimizer(self, name: str, weights: Weights, lr: float | str, keyword: str = "") -> Descent:
+    def optimizer(self, name: str, weights: Weights, lr: float | str, keyword: str = "") -> NetworkOptimizer:
         """The optimizer for `weights`: the user's `keyword`, by default `<name>_opt_conf`, or else the settings'."""
         keyword = keyword or f"{name}_opt_conf"
         settings = self.settings
@@ -150,14 +147,9 @@ class Model(ABC):
         conf.clip_norm = conf.clip_norm or settings.clip_norm
         conf.clip_global_norm = conf.clip_global_norm or settings.clip_global_norm
         rate = self.scheduled(keyword.removesuffix("opt_conf") + "lr", conf.lr_schedule)
-        return Descent(name, conf, weights.variable, weights.layout, rate)
-
-    def minimize(self, batch: Any, losses: Mapping[Descent, Callable[[Any], tf.Tensor]]) -> None:
-        """Step each optimizer down its loss, all from the same parameters. Logs the losses and gradient norms."""
-        with tf.GradientTape(persistent=True) as tape:
-            values = {descent: loss(batch) for descent, loss in losses.items()}
-        for name, value in descend(tape, values).items():
-            self.report(name, value)
+        optimizer = NetworkOptimizer(name, conf, weights.variable, weights.layout, rate)
+        self.made.add(optimizer)
+        return optimizer
 
     def replay_mean(self, batch: Transitions, losses: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
         """The mean of each transition's loss. Under prioritised replay it is weighted, and `errors` set priorities."""
@@ -165,71 +157,6 @@ class Model(ABC):
             return tf.reduce_mean(losses)
         self.errors = tf.stop_gradient(errors)
         return tf.reduce_mean(batch.weight * losses)
-
-    def report(self, name: str, values: tf.Tensor) -> None:
-        """From inside an update, log the mean of `values`; or their largest, if the name ends in _max."""
-        value = tf.reduce_max(values) if is_peak(name) else tf.reduce_mean(values)
-        self.reported[name] = tf.stack([tf.cast(value, tf.float32), 1.0])
-
-    def stop_above(self, value: tf.Tensor, limit: float) -> None:
-        """From inside an update, make it the last one on these batches if `value`, a mean over one, is too large."""
-        self.stopping = mean_over_ranks([value])[0] > limit
-
-    def every(self, period: int, work: Callable[[], None], otherwise: Callable[[], None] = lambda: None) -> None:
-        """From inside an update, do `work` in each `period`-th one. `otherwise` may report nothing that it does not."""
-        if period == 1:
-            return work()
-        outer, errors, names = self.reported, self.errors, list[str]()
-
-        def branch(do: Callable[[], None]) -> tuple[Metrics, list[tf.Tensor]]:
-            self.reported, self.errors = {}, None
-            do()
-            names.extend(self.reported)
-            return dict.fromkeys(names, tf.zeros(2)) | self.reported, [] if self.errors is None else [self.errors]
-
-        reported, own = tf.cond((self.updates + 1) % period == 0, lambda: branch(work), lambda: branch(otherwise))
-        self.reported, self.errors = outer | reported, own[0] if own else errors
-
-    @on_device
-    def trained_tensors(self) -> dict[str, np.ndarray]:
-        """The parameters of every network that is trained, as network/tensor."""
-        networks = {
-            name: part for name, part in self._parts().items() if isinstance(part, Weights) and part.variable.trainable
-        }
-        return {f"{name}/{key}": tensor for name, part in networks.items() for key, tensor in part.state_dict().items()}
-
-    @on_device
-    def state_dict(self) -> State:
-        return {
-            name: np.asarray(part.numpy()) if isinstance(part, tf.Variable) else part.state_dict()
-            for name, part in self._parts().items()
-        }
-
-    @on_device
-    def load_state_dict(self, state: State, networks_only: bool = False) -> None:
-        for name, part in self._parts().items():
-            if networks_only and (isinstance(part, Descent) or part is self.updates):
-                continue
-            try:
-                part.assign(state[name]) if isinstance(part, tf.Variable) else part.load_state_dict(state[name])
-            except KeyError:
-                raise UsageError(f"the saved model has nothing for this one's {name}") from None
-            except UsageError as error:
-                raise UsageError(f"the saved {name} does not fit: {error}") from None
-
-    def _parts(self) -> dict[str, Any]:
-        """The attributes that hold state, each under the first name that it was given."""
-        seen = {id(variable) for _, variable in self.schedules.values()}
-        parts = {}
-        for name, part in vars(self).items():
-            if (isinstance(part, tf.Variable) or is_stateful(part)) and id(part) not in seen:
-                seen.add(id(part))
-                parts[name] = part
-        return parts
-
-
-def is_peak(name: str) -> bool:
-    return name.endswith("_max")
 
 
 def mean_and_std(**arrays: tf.Tensor) -> Metrics:

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from rltf.backend import mean_over_ranks, tf
+from rltf.formulas import accumulate
 from rltf.memory.store import RUNNING, SKIPPED
-from rltf.models.returns import accumulate
-from rltf.models.running import RewardLimit, RunningMoments
 from rltf.networks import Weights
+from rltf.policies.running import RewardLimit, RunningMoments
 from rltf.state import State, Stateful
 
 

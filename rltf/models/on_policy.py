@@ -9,21 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltf.backend import tf
-from rltf.envs.observations import batch_size
+from rltf.engine.tracing import Traced, map_arrays
+from rltf.formulas import explained_variance, generalized_advantages
 from rltf.memory.rollouts import Rollout
-from rltf.memory.segments import weighted_mean
 from rltf.memory.store import RUNNING, SKIPPED, TERMINATED
-from rltf.models.policy import PolicyModel, PolicySettings
-from rltf.models.returns import explained_variance, generalized_advantages
-from rltf.models.running import pooled_moments
-from rltf.models.tracing import Traced, map_arrays
+from rltf.models.policy_gradient import PolicyGradientModel, PolicyGradientSettings
 from rltf.networks import Inputs
+from rltf.policies.running import pooled_moments
 from rltf.settings import setting
+from rltf.spaces.observations import batch_size
 
 MOST_IMPORTANCE = 4.0  # so that no step which an older policy took by a fluke outweighs its minibatch
 
 
-class OnPolicySettings(PolicySettings):
+class OnPolicySettings(PolicyGradientSettings):
     """Advantages"""
 
     gae_lambda: float = setting(0.95, "how far advantages look ahead before they trust the critic", ge=0, le=1)
@@ -31,7 +30,7 @@ class OnPolicySettings(PolicySettings):
     normalize_advantages: bool = setting(True, "standardise each rollout's advantages")
 
 
-class Assessed(NamedTuple):
+class EvaluatedSteps(NamedTuple):
     """A rollout's steps, [time, environment, ...], with what the networks made of them before learning from them."""
 
     obs: Inputs
@@ -46,14 +45,13 @@ class Assessed(NamedTuple):
     extra: dict[str, Any]  # a subclass's own
 
 
-class Stream(NamedTuple):
+class RewardStream(NamedTuple):
     """One kind of reward, with a value head of its own."""
 
     name: str  # prefixes its statistics
     reward: np.ndarray
     gamma: float
     weight: float = 1.0  # in the advantage
-    episodic: bool = True  # whether its return stops at an episode's end
 
 
 class Samples(NamedTuple):
@@ -70,17 +68,17 @@ class Samples(NamedTuple):
     continues: Any = None  # [time, sequences]: 0 at an episode's first step; None without recurrence
 
     def mean(self, values: tf.Tensor) -> tf.Tensor:
-        return weighted_mean(values, self.weight)
+        return tf.reduce_sum(self.weight * values)
 
 
-class OnPolicyModel(PolicyModel):
+class OnPolicyModel(PolicyGradientModel):
     """A subclass supplies `loss`."""
 
     stream_count = 1
 
     def build(self) -> None:
         self.build_policy(critic_outputs=self.stream_count)
-        self._judge = Traced(self._values_and_log_probs)
+        self._judge = Traced(self._values_and_log_probs, self.plan)
 
     @abstractmethod
     def loss(self, batch: Samples) -> tf.Tensor: ...
@@ -94,7 +92,7 @@ class OnPolicyModel(PolicyModel):
     def value(self, obs: Inputs) -> tf.Tensor:
         return self.network(obs).critic()[:, 0] * self.reward_scale.std
 
-    def assess(self, rollout: Rollout, obs: Inputs) -> Assessed:
+    def evaluate_steps(self, rollout: Rollout, obs: Inputs) -> EvaluatedSteps:
         """`obs` is the rollout's, encoded."""
         count = batch_size(rollout.obs)
 
@@ -103,7 +101,7 @@ class OnPolicyModel(PolicyModel):
 
         values, *log_probs = self._judge(obs, *map_arrays(for_each_obs, (rollout.action, rollout.behaviour)))
         log_prob, behaviour_log_prob = map(rollout.at_steps, log_probs)
-        return Assessed(
+        return EvaluatedSteps(
             map_arrays(rollout.at_steps, obs),
             rollout.action,
             rollout.reward,
@@ -116,16 +114,16 @@ class OnPolicyModel(PolicyModel):
             {},
         )
 
-    def reward_streams(self, steps: Assessed, learning: bool) -> list[Stream]:
+    def reward_streams(self, steps: EvaluatedSteps, learning: bool) -> list[RewardStream]:
         """Only when `learning` may it change a normaliser."""
         if learning:
-            self.track_rewards(steps.reward, steps.end)
-        return [Stream("", self.scale_rewards(steps.reward), self.settings.gamma)]
+            self.reward_scale.track(steps.reward, steps.end)
+        return [RewardStream("", self.reward_scale(steps.reward), self.settings.gamma)]
 
-    def samples(self, steps: Assessed, streams: list[Stream]) -> tuple[Samples, dict[str, float]]:
+    def samples(self, steps: EvaluatedSteps, streams: list[RewardStream]) -> tuple[Samples, dict[str, float]]:
         """The whole rollout as one batch, and statistics about it."""
         real, measured = steps.end != SKIPPED, {}
-        advantages = np.stack([self._advantages(steps, *numbered) for numbered in enumerate(streams)], axis=-1)
+        advantages = np.stack([self.advantages(steps, *numbered) for numbered in enumerate(streams)], axis=-1)
         returns = steps.value + advantages
         for index, stream in enumerate(streams):
             own = {"advantage": advantages, "returns": returns, "value": steps.value}
@@ -142,16 +140,12 @@ class OnPolicyModel(PolicyModel):
         batch = Samples(steps.obs, steps.action, steps.log_prob, advantage, steps.value, returns, steps.extra)
         return map_arrays(lambda column: column.reshape(-1, *column.shape[2:]), batch), measured
 
-    def _advantages(self, steps: Assessed, index: int, stream: Stream) -> np.ndarray:
-        gamma, decay = np.float32(stream.gamma), np.float32(stream.gamma * self.settings.gae_lambda)
-        if stream.episodic:
-            next_value, reward = steps.next_value, stream.reward
-            discount, trace = gamma * (steps.end != TERMINATED), decay * (steps.end == RUNNING)
-        else:  # A step that a vector environment spent on resetting passes the return on unchanged.
-            skipped = steps.end == SKIPPED
-            next_value, reward = steps.later_value, stream.reward * ~skipped
-            discount, trace = np.maximum(gamma, skipped), np.maximum(decay, skipped)
-        return generalized_advantages(reward, steps.value[..., index], next_value[..., index], discount, trace)
+    def advantages(self, steps: EvaluatedSteps, index: int, stream: RewardStream) -> np.ndarray:
+        """Return the generalised advantages of one reward stream, [time, environment]."""
+        discount = np.float32(stream.gamma) * (steps.end != TERMINATED)
+        decay = np.float32(stream.gamma * self.settings.gae_lambda) * (steps.end == RUNNING)
+        value, next_value = steps.value[..., index], steps.next_value[..., index]
+        return generalized_advantages(stream.reward, value, next_value, discount, decay)
 
     def _values_and_log_probs(self, obs: Inputs, action: tf.Tensor, behaviour: tf.Tensor | None) -> list[tf.Tensor]:
         outputs = self.network(obs)

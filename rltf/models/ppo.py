@@ -5,7 +5,7 @@ from __future__ import annotations
 from pydantic import field_validator
 
 from rltf.backend import tf
-from rltf.models.distributions import LARGEST_LOG_RATIO
+from rltf.formulas import LARGEST_LOG_RATIO
 from rltf.models.on_policy import OnPolicyModel, OnPolicySettings, Samples
 from rltf.settings import Scheduled, setting
 
@@ -26,6 +26,17 @@ class PPOSettings(OnPolicySettings):
 
 
 class PPO(OnPolicyModel):
+    """`train_op` takes one gradient step on `loss` for each minibatch of a rollout, in each of `n_epochs`.
+
+    A batch holds what was fixed before the rollout's first update:
+
+    - `log_prob` and `value` are those of the old policy and critic.
+    - `advantage` is `formulas.generalized_advantages` (eq. 11 and 12), standardised over the rollout.
+    - `returns`, the critic's target, is `value` plus the advantage before that standardisation.
+
+    `batch.mean` is the mean over its steps, without any padding.
+    """
+
     def build(self) -> None:
         super().build()
         self.clip_range = self.scheduled("clip_range", self.settings.clip_range)

@@ -9,21 +9,22 @@ from typing import Any
 import numpy as np
 
 from rltf.backend import tf
-from rltf.envs.observations import Frames
-from rltf.errors import UsageError
+from rltf.engine.tracing import Traced, map_arrays
+from rltf.errors import UsageError, label
+from rltf.formulas import generalized_advantages
 from rltf.memory.rollouts import Rollout
 from rltf.memory.store import SKIPPED
 from rltf.models.normalizers import RewardScale
-from rltf.models.on_policy import Assessed, Samples, Stream
+from rltf.models.on_policy import EvaluatedSteps, RewardStream, Samples
 from rltf.models.ppo import PPO, PPOSettings
-from rltf.models.tracing import Traced, map_arrays
 from rltf.models.whitener import Whitener
 from rltf.networks import Inputs, InputShape, Layout, Network
 from rltf.networks.layers import Dense, Params, Style
 from rltf.networks.mlp import Layers
 from rltf.networks.ops import Array, Ops, TensorOps
 from rltf.networks.torsos import Convolutions
-from rltf.settings import Count, Scheduled, label, setting
+from rltf.settings import Count, Scheduled, setting
+from rltf.spaces.observations import Frames
 
 
 class RNDSettings(PPOSettings):
@@ -35,11 +36,17 @@ class RNDSettings(PPOSettings):
     intrinsic_episodic: bool = setting(False, "the bonus's return stops at an episode's end")
     predictor_lr: Scheduled = setting(1e-4, "the predictor's learning rate: a number or a schedule")
     predictor_proportion: float = setting(1.0, "share of each minibatch that trains the predictor", gt=0, le=1)
-    rnd_features: Count = setting(512, "outputs of the random network, and width of its layers", ge=1, fixed="network")
+    rnd_features: Count = setting(
+        512, "outputs of the random network, and width of its layers", ge=1, fixed="network", sizes="width"
+    )
     dynamics: bool = setting(
         False, "the predictor sees the previous observation and the action, not the next one", fixed="network"
     )
     attention: bool = setting(False, "two of the policy's convolutions are attention-augmented", fixed="network")
+
+    @property
+    def other_weights(self) -> int:
+        return 4 * self.rnd_features**2
 
 
 class Embedding(Network):
@@ -75,12 +82,12 @@ class RND(PPO):
         super().build()
         self.whitener = Whitener(self.observations, settings)
         self.bonus_scale = RewardScale(settings.intrinsic_gamma)
-        history, actions = (settings.obs_hist_len, self.actions) if settings.dynamics else (1, 0)
+        history, actions = (settings.obs_hist_len, self.action_dim) if settings.dynamics else (1, 0)
         self.target = self.weights(Embedding(self.whitener.shape(1), settings.rnd_features)).frozen_copy()
         predictor = Embedding(self.whitener.shape(history), settings.rnd_features, depth=2, actions=actions)
         self.predictor = self.weights(predictor)
         self.predictor_opt = self.optimizer("predictor", self.predictor, settings.predictor_lr)
-        self._novelty = Traced(self.novelty)
+        self._novelty = Traced(self.novelty, self.plan)
 
     def prediction_error(self, seen: Inputs, action: tf.Tensor, features: tf.Tensor) -> tf.Tensor:
         """The bonus, and the predictor's loss (section 2.2). The paper sums over the features, and this averages."""
@@ -99,14 +106,14 @@ class RND(PPO):
         bonus, features = self._novelty(seen, action, next_frame)
         return {"seen": seen or next_frame, "features": features, "bonus": bonus}
 
-    def assess(self, rollout: Rollout, obs: Inputs) -> Assessed:
+    def evaluate_steps(self, rollout: Rollout, obs: Inputs) -> EvaluatedSteps:
         count, after = rollout.end.size, rollout.next_index.ravel()
         stacks = {name: part[:count] for name, part in rollout.obs.items()}
         newest = {name: part[after, -1:] for name, part in rollout.obs.items()}
         extra = self.bonuses(stacks, rollout.action.reshape(count, *self.action_spec.shape), newest)
-        return super().assess(rollout, obs)._replace(extra=map_arrays(rollout.at_steps, extra))
+        return super().evaluate_steps(rollout, obs)._replace(extra=map_arrays(rollout.at_steps, extra))
 
-    def reward_streams(self, steps: Assessed, learning: bool) -> list[Stream]:
+    def reward_streams(self, steps: EvaluatedSteps, learning: bool) -> list[RewardStream]:
         """Section 2.3. The bonus is divided by the deviation of its own discounted sum (section 2.4)."""
         settings, (extrinsic,) = self.settings, super().reward_streams(steps, learning)
         if learning:
@@ -114,10 +121,21 @@ class RND(PPO):
         bonus = steps.extra["bonus"] / self.bonus_scale.std
         return [
             extrinsic._replace(name="ext_", weight=settings.extrinsic_coef),
-            Stream("int_", bonus, settings.intrinsic_gamma, settings.intrinsic_coef, settings.intrinsic_episodic),
+            RewardStream("int_", bonus, settings.intrinsic_gamma, settings.intrinsic_coef),
         ]
 
-    def samples(self, steps: Assessed, streams: list[Stream]) -> tuple[Samples, dict[str, float]]:
+    def advantages(self, steps: EvaluatedSteps, index: int, stream: RewardStream) -> np.ndarray:
+        """The bonus's return runs on across the ends of episodes (section 2.3), unless `intrinsic_episodic`."""
+        if not index or self.settings.intrinsic_episodic:
+            return super().advantages(steps, index, stream)
+        skipped = steps.end == SKIPPED  # A step that was spent on resetting passes the return on unchanged.
+        discount, decay = (
+            np.maximum(np.float32(stream.gamma * share), skipped) for share in (1, self.settings.gae_lambda)
+        )
+        value, next_value = steps.value[..., index], steps.later_value[..., index]
+        return generalized_advantages(stream.reward * ~skipped, value, next_value, discount, decay)
+
+    def samples(self, steps: EvaluatedSteps, streams: list[RewardStream]) -> tuple[Samples, dict[str, float]]:
         batch, measured = super().samples(steps, streams)
         real = steps.end != SKIPPED
         bonus, scaled, features = steps.extra["bonus"][real], streams[1].reward[real], steps.extra["features"][real]

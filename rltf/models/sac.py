@@ -6,12 +6,12 @@ import functools
 import math
 
 from rltf.backend import tf
+from rltf.formulas import SquashedGaussian
 from rltf.memory import Transitions
 from rltf.models.actor_critic import ActorCritic, ActorCriticSettings
-from rltf.models.distributions import SquashedGaussian
 from rltf.networks import Inputs
 from rltf.networks.layers import Scalar
-from rltf.networks.ops import Array, Ops
+from rltf.policies.tanh import SquashedGaussianPolicy
 from rltf.settings import Scheduled, setting
 
 
@@ -26,11 +26,14 @@ class SACSettings(ActorCriticSettings):
 
 
 class SAC(ActorCritic):
+    """A critic call gives Q as [batch, 2]. By default, `self.returns.normalize` and `denormalize` change nothing."""
+
     settings: SACSettings
+    policy_type = SquashedGaussianPolicy
     noise_draws = 2
 
     def build(self) -> None:
-        self.build_networks(actor_outputs=2 * self.actions, critics=2)
+        self.build_networks(critics=2)
         self.log_temperature = self.weights(Scalar(math.log(self.settings.temperature)))
         self.temperature_opt = self.optimizer("temperature", self.log_temperature, self.settings.temperature_lr)
 
@@ -44,10 +47,14 @@ class SAC(ActorCritic):
         """Eq. 3, with the lesser of the two critics (section 6)."""
         return self.returns.denormalize(tf.reduce_min(q, axis=1)) - tf.exp(self.log_temperature()) * log_prob
 
-    def next_value(self, batch: Transitions) -> tf.Tensor:
-        """The soft value in eq. 5, whose factor of 1/2 `critic_loss` leaves out."""
-        action, log_prob = self.sample(batch.next_obs, batch.noise[:, 0])
-        return self.soft_value(self.target_critic(batch.next_obs, action), log_prob)
+    def critic_loss(self, batch: Transitions) -> tf.Tensor:
+        """Eq. 5 without its factor of 1/2: the mean of (Q(s, a) - target)^2, summed over the two critics.
+
+        `batch.discount` is gamma, or 0 after a terminal step.
+        """
+        next_action, log_prob = self.sample(batch.next_obs, batch.noise[:, 0])
+        next_value = self.soft_value(self.target_critic(batch.next_obs, next_action), log_prob)
+        return self.regression_loss(batch, self.settings.reward_scale * batch.reward + batch.discount * next_value)
 
     def actor_loss(self, obs: Inputs, action: tf.Tensor, log_prob: tf.Tensor) -> tf.Tensor:
         """Eq. 9, at a `sample` of the policy."""
@@ -58,7 +65,7 @@ class SAC(ActorCritic):
         entropy = -tf.reduce_mean(log_prob)
         self.report("entropy", entropy)
         self.report("temperature", tf.exp(self.log_temperature()))
-        return self.log_temperature() * (entropy - self.settings.target_entropy * self.actions)
+        return self.log_temperature() * (entropy - self.settings.target_entropy * self.action_dim)
 
     def train_op(self, batch: Transitions) -> None:
         """The paper steps them in turn; here all three gradients are taken from the same parameters."""
@@ -72,13 +79,8 @@ class SAC(ActorCritic):
         self.minimize(batch, losses)
 
     def update_target(self) -> None:
-        self.target_critic.follow(self.critic, self.settings.tau)
-
-    def best_action(self, ops: Ops, outputs: Array, obs: Inputs) -> Array:
-        return SquashedGaussian(ops, outputs).mode()
+        """Algorithm 1: target <- tau critic + (1 - tau) target."""
+        self.target_critic.soft_update(self.critic, self.settings.tau)
 
     def log_densities(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
         return SquashedGaussian(self.ops, self.actor(obs)).log_densities(action)
-
-    def sampled_action(self, ops: Ops, outputs: Array, obs: Inputs, noise: Array) -> Array:
-        return SquashedGaussian(ops, outputs).sample(noise)

@@ -11,10 +11,12 @@ from rltf.settings import Count, Settings, Widths, setting
 class ModelSettings(Settings):
     """Networks"""
 
-    hidden: Widths = setting((256, 256), "widths of the hidden layers", fixed="network")
+    hidden: Widths = setting((256, 256), "widths of the hidden layers", fixed="network", sizes="width")
     activation: Activation = setting("relu", "nonlinearity of the hidden layers", fixed="network")
     layer_norm: bool = setting(False, "LayerNorm before each nonlinearity", fixed="network")
-    obs_hist_len: Count = setting(1, "observations stacked into one input", ge=1, le=1024, fixed="network")
+    obs_hist_len: Count = setting(
+        1, "observations stacked into one input", ge=1, le=1024, fixed="network", sizes="factor"
+    )
     normalize_observations: bool = setting(
         True, "standardise vectors, and brighten dim images, by running statistics", fixed="network"
     )
@@ -43,6 +45,11 @@ class ModelSettings(Settings):
     def weight_count(self, inputs: int) -> int:
         """About how many weights the trained networks have, for an input of this size."""
         return chain_size(inputs, self.hidden)
+
+    @property
+    def other_weights(self) -> int:
+        """About how many weights there are in networks that `weight_count` leaves out."""
+        return 0
 
     @property
     def state_size(self) -> int:

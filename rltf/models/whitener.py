@@ -6,12 +6,12 @@ import dataclasses
 import numpy as np
 
 from rltf.distributed import world
-from rltf.envs.observations import Frames, ObservationSpec, batch_size
-from rltf.models.encoder import Encoder
-from rltf.models.running import RunningMoments, TrimmedMoments
 from rltf.models.settings import ModelSettings
 from rltf.networks import Inputs, InputShape
 from rltf.networks.ops import NumpyOps
+from rltf.policies.encoder import Encoder
+from rltf.policies.running import RunningMoments, TrimmedMoments
+from rltf.spaces.observations import Frames, ObservationSpec, batch_size
 from rltf.state import Stateful
 
 LIMIT = np.float32(5)  # deviations, as in the paper

@@ -9,11 +9,11 @@ import psutil
 from rltf.distributed import world
 from rltf.envs.episodes import Episode
 from rltf.errors import UsageError
+from rltf.monitoring import EPISODES, EVALUATIONS, PROGRESS
 from rltf.monitoring.csv_log import CsvLog
 from rltf.monitoring.statistics import Statistics, info_column
 from rltf.state import Stateful
 
-LOG_FILES = PROGRESS, EPISODES, EVALUATIONS = "progress.csv", "episodes.csv", "eval.csv"
 # The columns that two identical runs do not share.
 MACHINE_COLUMNS = ("time", "steps_per_s", "env_thread_wait", "train_thread_wait", "memory_mb")
 # Columns that are rltf's even in a run that has not logged them, since plots and comparisons read them as scores.
@@ -99,7 +99,7 @@ class Monitor(Stateful):
         }
         row |= self._name_users_columns(row, self.users.take_means())
         self.progress.append([row])
-        return world().leaders(row)
+        return world().broadcast(row)
 
     def _name_users_columns(self, row: Mapping[str, float], means: Mapping[str, float]) -> dict[str, float]:
         """The user's statistics by column. If rltf comes to need one's column, its earlier values move as well."""

@@ -9,8 +9,7 @@ import numpy as np
 
 from rltf.distributed import world
 from rltf.envs.episodes import SUCCESS, Episode
-from rltf.models.model import is_peak
-from rltf.state import State
+from rltf.state import State, is_peak
 
 RECENT_EPISODES = 100
 

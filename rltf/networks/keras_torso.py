@@ -60,13 +60,9 @@ class KerasTorso:
 
 
 def _roles(model: Any) -> list[Role]:
-    layers = tf.keras.layers
-    kinds = (layers.LayerNormalization, layers.BatchNormalization, layers.GroupNormalization, layers.RMSNormalization)
-    norms = {
-        id(variable) for layer in model._flatten_layers() if isinstance(layer, kinds) for variable in layer.weights
-    }
+    """Keras's normalisation layers call their weights gamma, beta or scale."""
     return [
-        "norm" if id(variable) in norms else "kernel" if variable.ndim > 1 else "bias"
+        "norm" if variable.name in ("gamma", "beta", "scale") else "kernel" if variable.ndim > 1 else "bias"
         for variable in model.trainable_variables
     ]
 

@@ -3,15 +3,16 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from rltf.backend import tf
 from rltf.networks.ops import Activation, Array, Ops, TensorOps
 
 Params = Mapping[str, Array]
-Role = Literal["kernel", "bias", "norm", "head_kernel", "head_bias", "frozen"]
+Role = Literal["kernel", "bias", "norm", "head_kernel", "head_bias", "frozen", "state"]
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 
 
@@ -46,6 +47,12 @@ class Layout:
         self.size += self.sizes[-1]
         return name
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Initializers are closures, which cannot be pickled, and a copy is never initialised."""
+        return vars(self) | {
+            "parameters": [replace(parameter, initializer=_unavailable) for parameter in self.parameters]
+        }
+
     def initial(self, rng: np.random.Generator) -> np.ndarray:
         return self.join({parameter.name: parameter.initializer(rng, parameter.shape) for parameter in self.parameters})
 
@@ -64,11 +71,23 @@ class Layout:
         return self.join({parameter.name: parameter.role in roles for parameter in self.parameters})
 
 
+class TrainingParams(dict[str, Array]):
+    """Parameters that put layers in training mode. A layer with state leaves its new value in `new_state`."""
+
+    def __init__(self, params: Params) -> None:
+        super().__init__(params)
+        self.new_state: dict[str, Array] = {}
+
+
 class Network(ABC):
     layout: Layout
 
     @abstractmethod
     def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array: ...
+
+
+def _unavailable(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    raise TypeError("a copied layout has no initializers")
 
 
 def uniform(bound: float) -> Initializer:
@@ -102,19 +121,42 @@ class Style:
     activation: Activation
     layer_norm: bool = False
     gain: float = 0.0
+    batch_norm: bool = False
 
 
-class Finish:
-    """What follows a hidden layer's product: LayerNorm (Ba et al. 2016), if asked for, then the activation."""
+class BatchNorm:
+    """Ioffe and Szegedy 2015. In training mode it uses the batch's statistics, and otherwise their running averages."""
+
+    MOMENTUM, EPSILON = 0.99, 1e-3
+
+    def __init__(self, layout: Layout, name: str, width: int) -> None:
+        self._mean = layout.add(f"{name}/mean", (width,), "state", constant(0.0))
+        self._variance = layout.add(f"{name}/variance", (width,), "state", constant(1.0))
+
+    def __call__(self, ops: Ops, params: Params, x: Array) -> Array:
+        x, mean, variance = ops.to_float(x), params[self._mean], params[self._variance]
+        if not isinstance(params, TrainingParams):
+            return (x - ops.stop_gradient(mean)) * (ops.stop_gradient(variance) + self.EPSILON) ** -0.5
+        batch_mean, batch_variance = tf.nn.moments(x, list(range(len(x.shape) - 1)))
+        params.new_state[self._mean] = batch_mean + self.MOMENTUM * (mean - batch_mean)
+        params.new_state[self._variance] = batch_variance + self.MOMENTUM * (variance - batch_variance)
+        return (x - batch_mean) * tf.math.rsqrt(batch_variance + self.EPSILON)
+
+
+class NormAndActivation:
+    """What follows a hidden layer's product: any BatchNorm or LayerNorm (Ba et al. 2016), and then the activation."""
 
     def __init__(self, layout: Layout, name: str, width: int, style: Style) -> None:
         self._activation, self._layer_norm = style.activation, style.layer_norm
-        if style.layer_norm:
+        self._batch_norm = BatchNorm(layout, name, width) if style.batch_norm else None
+        if style.layer_norm or style.batch_norm:
             self._gain = layout.add(f"{name}/gain", (width,), "norm", constant(1.0))
             self._shift = layout.add(f"{name}/shift", (width,), "norm", constant(0.0))
 
     def __call__(self, ops: Ops, params: Params, x: Array) -> Array:
-        if self._layer_norm:
+        if self._batch_norm:
+            x = self._batch_norm(ops, params, x) * params[self._gain] + params[self._shift]
+        elif self._layer_norm:
             x = ops.layer_norm(x, params[self._gain], params[self._shift])
         return ops.activate(x, self._activation)
 
@@ -124,7 +166,7 @@ class Dense:
 
     def __init__(self, layout: Layout, name: str, inputs: int, width: int, style: Style, exact: bool) -> None:
         self._kernel, self._bias = add_linear(layout, name, (inputs, width), inputs**-0.5, style.gain)
-        self._finish, self._exact = Finish(layout, name, width, style), exact
+        self._finish, self._exact = NormAndActivation(layout, name, width, style), exact
 
     def __call__(self, ops: Ops, params: Params, x: Array) -> Array:
         return self._finish(ops, params, ops.dense(x, params[self._kernel], params[self._bias], self._exact))

@@ -9,7 +9,7 @@ from rltf.networks.keras_torso import KerasTorso
 from rltf.networks.layers import Dense, Head, Layout, Network, Params, Style
 from rltf.networks.ops import Array, Ops
 from rltf.networks.torsos import Torso, TorsoStyle
-from rltf.streams import Streams
+from rltf.streams import RandomStreams
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Architecture:
 
     inputs: InputShape
     style: Style
-    streams: Streams
+    streams: RandomStreams
     network: Any = None
     bottleneck: bool = False  # these two as in TorsoStyle
     attention: bool = False

@@ -23,6 +23,8 @@ class NumpyOps:
 
     tanh = staticmethod(np.tanh)
     exp = staticmethod(np.exp)
+    minimum = staticmethod(np.minimum)
+    stop_gradient = staticmethod(np.asarray)
 
     def where(self, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition, x, y)
@@ -42,15 +44,15 @@ class NumpyOps:
             result[(..., *place)] = moved[(..., *place)]
         return result
 
-    def concat(self, parts: Sequence[Array]) -> Array:
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
+    def concat(self, parts: Sequence[Array], axis: int = -1) -> Array:
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
 
     def split(self, x: Array, parts: int) -> list[Array]:
         width = x.shape[-1] // parts
         return [x[..., start : start + width] for start in range(0, x.shape[-1], width)]
 
-    def take(self, x: Array, columns: np.ndarray) -> Array:
-        return x.take(columns, axis=1)
+    def take(self, x: Array, places: Array, axis: int) -> Array:
+        return x.take(places, axis)
 
     def sigmoid(self, x: Array) -> Array:
         return _HALF + _HALF * np.tanh(_HALF * x)
@@ -123,6 +125,12 @@ class TensorOps:
     def exp(self, x: Array) -> Array:
         return tf.exp(x)
 
+    def minimum(self, x: Array, y: Array) -> Array:
+        return tf.minimum(x, y)
+
+    def stop_gradient(self, x: Array) -> Array:
+        return tf.stop_gradient(x)
+
     def where(self, condition: Array, x: Array, y: Array) -> Array:
         return tf.where(condition, x, y)
 
@@ -135,14 +143,14 @@ class TensorOps:
     def transpose(self, x: Array, axes: Sequence[int]) -> Array:
         return tf.transpose(x, axes)
 
-    def concat(self, parts: Sequence[Array]) -> Array:
-        return parts[0] if len(parts) == 1 else tf.concat([self.to_float(part) for part in parts], axis=-1)
+    def concat(self, parts: Sequence[Array], axis: int = -1) -> Array:
+        return parts[0] if len(parts) == 1 else tf.concat([self.to_float(part) for part in parts], axis)
 
     def split(self, x: Array, parts: int) -> list[Array]:
         return tf.split(x, parts, axis=-1)
 
-    def take(self, x: Array, columns: np.ndarray) -> Array:
-        return tf.gather(x, columns, axis=1)
+    def take(self, x: Array, places: Array, axis: int) -> Array:
+        return tf.gather(x, places, axis=axis)
 
     def sigmoid(self, x: Array) -> Array:
         return tf.sigmoid(x)

@@ -4,11 +4,11 @@ import dataclasses
 import math
 
 from rltf.backend import tf
-from rltf.envs.observations import SMALLEST_IMAGE
 from rltf.networks.attention import AugmentedConv
 from rltf.networks.inputs import ImageShape, Inputs, InputShape
-from rltf.networks.layers import Conv, Dense, Finish, Layout, Params, Style, Window
+from rltf.networks.layers import Conv, Dense, Layout, NormAndActivation, Params, Style, TrainingParams, Window
 from rltf.networks.ops import Array, Ops, TensorOps
+from rltf.spaces.observations import SMALLEST_IMAGE
 
 DQN_WINDOWS = (Window(32, 8, 4), Window(64, 4, 2), Window(64, 3, 1))
 SMALL_WINDOWS = (Window(32, 4, 2), *DQN_WINDOWS[1:])  # for a view, which DQN's would leave nothing of
@@ -49,18 +49,18 @@ class Convolutions:
         rows, columns = (_covered_side(side, windows) - side if image.padded else 0 for side in shape[:2])
         self._padding = ((0, 0), (0, rows), (0, columns), (0, 0)) if rows or columns else None
         shape = shape[0] + rows, shape[1] + columns, shape[2]
-        self._layers: list[tuple[Conv | AugmentedConv, Finish]] = []
+        self._layers: list[tuple[Conv | AugmentedConv, NormAndActivation]] = []
         for index, window in enumerate(windows):
             part = f"{name}/conv{index}"
             augmented = attention and whole and index > 0
             conv = AugmentedConv(layout, part, shape, window) if augmented else Conv(layout, part, shape[2], window)
-            self._layers.append((conv, Finish(layout, part, window.filters, style)))
+            self._layers.append((conv, NormAndActivation(layout, part, window.filters, style)))
             shape = window.out(shape)
         self.features = math.prod(shape)
 
     def __call__(self, ops: TensorOps, params: Params, x: Array, maps: list[Array] | None = None) -> Array:
         """Each augmented convolution adds its attention weights to `maps`."""
-        if maps is None:
+        if maps is None and not isinstance(params, TrainingParams):  # A batch's statistics need the whole batch.
             return ops.in_parts(lambda part: self._apply(ops, params, part, None), x)
         return self._apply(ops, params, x, maps)
 

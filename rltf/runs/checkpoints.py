@@ -1,5 +1,7 @@
 """The checkpoints of one run. docs/checkpoints.md gives the format."""
 
+from __future__ import annotations
+
 import itertools
 import json
 import re
@@ -7,16 +9,18 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rltf.distributed import world
 from rltf.errors import UsageError
 from rltf.files import TEMPORARY, replacing, sync_folder
-from rltf.memory import PrioritizedReplayBuffer
-from rltf.memory.store import StepStore
+from rltf.runs.buffer_files import BufferFile, BufferFiles, Damaged, digest, read_verified
 from rltf.runs.migrations import FORMAT_VERSION, migrate
-from rltf.runs.segments import Damaged, Segment, Segments, digest, read_verified
 from rltf.runs.serialize import pack, unpack
 from rltf.state import State
+
+if TYPE_CHECKING:  # Reading a policy needs no memory.
+    from rltf.memory.store import Store
 
 MANIFEST, STATE, ARRAYS = "manifest.json", "state.json", "arrays.npz"
 INTERIM = "_interim"
@@ -36,7 +40,7 @@ class Checkpoint:
         return self.state.get("origin", {})
 
     @property
-    def segments(self) -> list[Segment]:
+    def segments(self) -> list[BufferFile]:
         return self.state["buffer"]["segments"] if "buffer" in self.state else []
 
 
@@ -51,25 +55,23 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self.move_to(folder)
-        self.written: list[Segment] = []  # the segments of the checkpoint that the next one continues
+        self.written: list[BufferFile] = []  # the segments of the checkpoint that the next one continues
         self._hashes: dict[str, set[str]] = {}  # of each checkpoint's segments, by its name, so that it is read once
 
     def move_to(self, folder: Path) -> None:
         """Use `folder` from now on. The checkpoints are there already."""
         self.folder = folder
         self._own = folder if world().leads else folder / f"rank_{world().rank}"
-        self._segments = Segments(self._own / "buffer")
+        self._segments = BufferFiles(self._own / "buffer")
 
-    def write(self, state: State, store: StepStore, keep: int, interim: bool = False) -> Path:
+    def write(self, state: State, store: Store, sampler: State, keep: int, interim: bool = False) -> Path:
         """Add a checkpoint, and then prune all but the newest `keep`. An `interim` one does not count among them."""
         name = self._next_name("", state) + INTERIM * interim
         # The newest row stays out of the shared segments: a restore may yet close its episode as truncated.
         sealed = max(store.head - 1, 0)
         segments = self._segments.write(store, sealed, self.written)
         buffer = {"segments": segments, "tail_start": sealed, "tail": store.export_rows(sealed, store.head)}
-        if isinstance(store, PrioritizedReplayBuffer):
-            buffer["priorities"] = store.state_dict()
-        kept = self._write("", name, state | {"buffer": buffer}, keep)
+        kept = self._write("", name, state | {"buffer": buffer | {"sampler": sampler}}, keep)
         self.written, self._hashes[name] = segments, {segment["sha256"] for segment in segments}
         self._segments.prune(lambda sha256: any(sha256 in self._hashes_of(name) for name in [*kept[-1:], *kept]))
         return self.folder / name
@@ -89,7 +91,7 @@ class Checkpoints:
         problems: list[str] = []
         offer = ""
         folders = [self.folder / name for name in _names(self.folder, "best_" if best else "")]
-        for folder in reversed(world().leaders(folders) if together else folders):
+        for folder in reversed(world().broadcast(folders) if together else folders):
             checkpoint, own = None, None
             try:
                 checkpoint = self._read_own(folder)
@@ -111,7 +113,7 @@ class Checkpoints:
             raise UsageError(f"{self.folder} has no whole checkpoint to go on from. {problems[0]}{offer}")
         return None
 
-    def load_buffer(self, checkpoint: Checkpoint, store: StepStore) -> None:
+    def load_buffer(self, checkpoint: Checkpoint, store: Store) -> None:
         try:
             self._segments.load(checkpoint.segments, store)
         except Damaged as damage:
@@ -119,8 +121,6 @@ class Checkpoints:
         buffer = checkpoint.state["buffer"]
         if len(buffer["tail"]["end"]):
             store.import_rows(buffer["tail_start"], buffer["tail"])
-        if isinstance(store, PrioritizedReplayBuffer) and "priorities" in buffer:
-            store.load_state_dict(buffer["priorities"])
 
     def identity(self) -> str | None:
         """Changes whenever a checkpoint is added."""
@@ -141,7 +141,7 @@ class Checkpoints:
         """The other ranks touch nothing before this, by when the first has the directory."""
         older = _names(self.folder, prefix)
         number = _place(older[-1])[0] + (not older[-1].endswith(INTERIM)) if older else 0
-        name = world().leaders(f"{prefix}{number:06}_step_{state['step']}")
+        name = world().broadcast(f"{prefix}{number:06}_step_{state['step']}")
         self.folder.mkdir(exist_ok=True)
         self._own.mkdir(exist_ok=True)
         return name
@@ -158,7 +158,7 @@ class Checkpoints:
             _write_folder(self.folder / name, state)
             kept = [old for old in _names(self.folder, prefix) if not old.endswith(INTERIM)][-keep:]
             kept += [name] * name.endswith(INTERIM)
-        kept = ranks.leaders(kept)
+        kept = ranks.broadcast(kept)
         for old in sorted(set(_names(self._own, prefix)).difference(kept)):
             if set_aside:
                 (self._own / old).rename(self._own / f"former_{old}")

@@ -18,7 +18,7 @@ import filelock
 from rltf.distributed import world
 from rltf.errors import RunError, UsageError
 from rltf.files import is_at, locate, replacing
-from rltf.monitoring.monitor import LOG_FILES
+from rltf.monitoring import LOG_FILES
 from rltf.runs.checkpoints import Checkpoints
 from rltf.runs.config_file import ConfigFile
 from rltf.runs.serialize import pack_arrays
@@ -53,13 +53,13 @@ class RunDirectory:
         """A new trained_models/AGENT/ENV_DATE, with a counter if another run started in the same second."""
         name = re.sub(r"[^\w.-]+", "_", env).strip(".") + datetime.now().strftime("_%Y-%m-%d_%H-%M-%S")
         if not world().leads:
-            return cls(world().leaders(Path()))
+            return cls(world().broadcast(Path()))
         for attempt in itertools.count(1):
             directory = cls(Path("trained_models", agent, name if attempt == 1 else f"{name}_{attempt}"))
             with directory.usable(), contextlib.suppress(FileExistsError):
                 directory._make(exist_ok=False)
                 break
-        world().leaders(directory.given)
+        world().broadcast(directory.given)
         return directory
 
     def is_same(self, other: "RunDirectory") -> bool:

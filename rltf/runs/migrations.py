@@ -1,16 +1,63 @@
-"""Brings a checkpoint's state from an earlier format version to the current one, in memory."""
+"""Brings a checkpoint from an earlier format version to the current one, in memory."""
 
+import re
 from collections.abc import Callable
+
+import numpy as np
 
 from rltf.state import State
 
+# Where format 2 keeps what format 1 had under "agent". A user's own attributes stay there.
+_EXPLORER = ("explore_rng", "pretrained", "noises", "param_noise")
+_LEARNER = (
+    *("updates", "owed", "train_from", "reference", "draws", "rows_learned"),
+    *("shuffle_rng", "replay_rng", "poisson_rng", "discoveries", "recorder"),
+)
+# The built-in agents' policies and acting networks, by a part that only their models have.
+_POLICIES = {
+    "log_temperature": ("squashed gaussian", "actor"),
+    "target_actor": ("tanh", "actor"),
+    "target_q": ("greedy", "q"),
+    "reward_scale": ("stochastic", "network"),
+}
+_COLUMN_PREFIXES = {"frame": "obs", "note": "extras", "last_frame": "last/obs"}
+
+
+def migrate_rows(rows: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Give a buffer's columns their current names. Later checkpoints go on sharing a file of format 1."""
+    return {re.sub(r"^\w+", lambda old: _COLUMN_PREFIXES.get(old[0], old[0]), name): rows[name] for name in rows}
+
 
 def _from_1(state: State) -> State:
-    """Format 1 clipped its standardised observations, and padded no image."""
-    if "config" in state:  # Under MPI, only the first rank's part has these two.
-        state["config"] |= {"observation_scaling": "clipped", "pad_images": False}
-        state["encoder"] = {"moments": state["encoder"]}
+    """Format 1 clipped its standardised observations, padded no image, and kept an agent's parts as one."""
+    agent = state["agent"]
+    state["explorer"], state["learner"] = (
+        {name.replace("explore_rng", "rng"): agent.pop(name) for name in names if name in agent}
+        for names in (_EXPLORER, _LEARNER)
+    )
+    state["explorer"].setdefault("pretrained", False)
+    if "noises" in state["explorer"] and not state["explorer"]["param_noise"]:
+        state["explorer"]["param_noise"] = {"adaptations": state["learner"]["updates"] // 50}
+    state["training"]["rows_seen"] = agent.pop("rows_seen", 0)
+    if buffer := state.get("buffer"):
+        buffer |= {"tail": migrate_rows(buffer["tail"]), "sampler": buffer.pop("priorities", {})}
+    groups = [
+        name for name in state["runtime"].pop("cpu_features", "").split() if re.match("X86_V|AVX512_(ICL|SPR)", name)
+    ]
+    state["runtime"] |= {"simd": " ".join(groups)} if groups else {}
+    if "config" in state:  # Under MPI, only the first rank's part has these.
+        state["config"] |= {"observation_scaling": "clipped", "pad_images": False, "images": ["auto"]}
+        state["encoder"], state["policy"] = {"moments": state["encoder"]}, _policy_of_1(state["config"], state["model"])
     return state
+
+
+def _policy_of_1(config: State, model: State) -> State | None:
+    """Describe the policy as if the run had been made by a built-in agent, which format 1 does not record."""
+    kind, weights = next((found for part, found in _POLICIES.items() if part in model), (None, None))
+    state_size = {"gru": 1, "lstm": 2}.get(config.get("recurrent", ""), 0) * config.get("recurrent_size", 0)
+    torso = {"bottleneck": weights == "actor", "attention": config.get("attention", False)}
+    rest = {"view": "ego" if config.get("ego") else None, "constants": {"state_size": state_size}}
+    return {"type": kind, "weights": weights, "torso": torso} | rest if kind else None
 
 
 _STEPS: dict[int, Callable[[State], State]] = {1: _from_1}  # each to the next version

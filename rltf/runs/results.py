@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from rltf.errors import UsageError, did_you_mean
-from rltf.monitoring.monitor import PROGRESS
+from rltf.monitoring import PROGRESS
 from rltf.runs.config_file import ConfigFile
 from rltf.runs.directory import CONFIG, META, in_order
 

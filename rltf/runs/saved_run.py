@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from rltf.errors import UsageError
-from rltf.monitoring.monitor import LOG_FILES
+from rltf.monitoring import LOG_FILES
 from rltf.runs.checkpoints import Checkpoint
 from rltf.runs.config_file import ConfigFile
 from rltf.runs.directory import CONFIG, RunDirectory
@@ -49,6 +49,13 @@ class SavedRun:
         except BaseException:
             self.directory.unlock()
             raise
+
+    @property
+    def has_plain_policy(self) -> bool:
+        """Whether `restore_policy` can build the run's policy, which then needs none of the user's code."""
+        assert self.checkpoint
+        users_own = ":" in self.config.agent or {"model_type", "network"} & set(self.config.objects)
+        return bool(self.checkpoint.state["policy"]) and not (self.checkpoint.version == 1 and users_own)
 
     def pin(self, path: Path) -> None:
         """Copy what `load_model` takes, as it was when opened, for several runs to start from while this trains on."""

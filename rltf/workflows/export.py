@@ -13,9 +13,10 @@ import numpy as np
 
 from rltf.agents import Agent
 from rltf.backend import muted_stderr, tf
-from rltf.envs.observations import MASK
 from rltf.errors import RunError, UsageError, require_extra
 from rltf.files import TEMPORARY, require_new_file, writing
+from rltf.spaces.actions import Choices, ContinuousActions
+from rltf.spaces.observations import MASK
 from rltf.workflows.standalone import ACTION, STATE_IN, STATE_OUT, Standalone
 
 TOLERANCE = 1e-4  # of an action, or of the distance from its centre to its bounds if that is above 1
@@ -73,7 +74,9 @@ def export(agent: Agent, format: str, path: str | Path) -> tuple[Standalone, flo
     """Returns what describes the inputs, and the largest difference from `predict` that the check found."""
     path = Path(path).expanduser()
     check_request(format, path)
-    policy = Standalone(agent, batch=1 if format == "tflite" else None)  # LiteRT's fast kernels need fixed shapes.
+    policy = Standalone(
+        agent.policy, batch=1 if format == "tflite" else None
+    )  # LiteRT's fast kernels need fixed shapes.
     with writing(path), tempfile.TemporaryDirectory(prefix=TEMPORARY, dir=path.parent) as folder:
         # The converters narrate their work.
         with muted_stderr(), contextlib.redirect_stdout(io.StringIO()), agent.model.plan.on_device():
@@ -94,13 +97,13 @@ def _difference(agent: Agent, policy: Standalone, run: Runner) -> float:
     for _ in range(CHECKED_STEPS):
         raw = _typical(agent, rng, batch)
         inputs |= {name: raw[leaf.name].astype(policy.inputs[name][1]) for name, leaf in policy.leaves.items()}
-        if MASK in inputs:
+        if MASK in inputs and isinstance(spec, Choices):
             inputs[MASK] = np.asarray(rng.random(inputs[MASK].shape) < 0.5)
             np.put_along_axis(inputs[MASK], spec.places(spec.uniform(rng, raw)), True, 1)
         expected, state = agent.predict(agent.environments.observations.nest(raw), state, action_mask=inputs.get(MASK))
         outputs = run(inputs)
         inputs |= {STATE_IN: outputs[STATE_OUT]} if STATE_IN in inputs else {}
-        unit = 1 if spec.counts else np.maximum(spec.scaling[0], 1).reshape(spec.space.shape)
+        unit = np.maximum(spec.scaling[0], 1).reshape(spec.space.shape) if isinstance(spec, ContinuousActions) else 1
         rounding = 0 if spec.counts else np.spacing(np.abs(expected, dtype=np.float32)) * (expected.dtype == np.float64)
         largest = np.maximum(largest, ((np.abs(outputs[ACTION] - expected.astype(np.float64)) - rounding) / unit).max())
     return float(largest)
@@ -111,7 +114,7 @@ def _typical(agent: Agent, rng: np.random.Generator, batch: int) -> dict[str, np
     raw, moments = {}, agent.encoder.moments_by_leaf()
     for leaf in agent.environments.observations.leaves:
         leaf.space.seed(int(rng.integers(2**31)))
-        if leaf.name in moments and leaf.dtype.kind == "f" and not leaf.retouch:
+        if leaf.name in moments and leaf.dtype.kind == "f" and not leaf.transform:
             values = rng.normal(*moments[leaf.name], (batch, leaf.size)).reshape(-1, *leaf.raw_shape)
         elif leaf.dtype.kind == "f":
             values = rng.normal(size=(batch, *leaf.raw_shape)).clip(leaf.space.low, leaf.space.high)

@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,13 @@ import numpy as np
 
 from rltf.agents import Agent
 from rltf.agents.core.evaluation import Evaluation
+from rltf.agents.core.evaluator import Evaluator
 from rltf.backend import muted_stderr
 from rltf.envs.atari import frame_rate, is_emulated
-from rltf.envs.base import Envs
-from rltf.envs.observations import Frames
+from rltf.envs.base import EnvBatch
 from rltf.errors import RunError, UsageError, import_extra
 from rltf.files import require_new_file, users_file
+from rltf.spaces.observations import Frames
 from rltf.workflows.overlays import Overlays
 
 CODECS = {".mp4": "vp09", ".webm": "VP90", ".gif": ""}  # Browsers play VP9, and OpenCV's wheel cannot write H.264.
@@ -48,16 +49,16 @@ def check_video_path(path: Path) -> None:
     require_new_file(path)
 
 
-def film(agent: Agent, show: Show, overlays: Sequence[str] = (), **options: Any) -> Evaluation:
+def film(agent: Agent | Evaluator, show: Show, painter: Overlays | None = None, **options: Any) -> Evaluation:
     """Play episodes as `agent.evaluate` does with these `options`. The agent must have been made with render="film"."""
-    envs, painter = agent.environments.evaluation, Overlays(agent, overlays)
+    envs = agent.environments.evaluation
     env = next(iter(envs.envs), None)  # None if it is in a worker process
     if env and os.environ.get("MUJOCO_GL") == "disable" and hasattr(env.unwrapped, "mujoco_renderer"):
         raise UsageError("without a display, MuJoCo needs a library to draw with: run `apt install libegl1`")
     metadata = env.metadata if env else envs.get_attr("metadata")[0]
     rate = frame_rate(env) if is_emulated(env) else metadata.get("render_fps") or 30
 
-    def on_step(envs: Envs, stacks: Frames, actions: np.ndarray) -> None:
+    def on_step(envs: EnvBatch, stacks: Frames, actions: np.ndarray) -> None:
         try:
             picture = envs.call("render")[0]
         except NotImplementedError:
@@ -66,7 +67,7 @@ def film(agent: Agent, show: Show, overlays: Sequence[str] = (), **options: Any)
             raise UsageError('the environment\'s render() must give an RGB array when its render_mode is "rgb_array"')
         factor = math.ceil(LEAST_HEIGHT / len(picture))
         picture = np.asarray(picture, np.uint8).repeat(factor, axis=0).repeat(factor, axis=1)
-        show(painter(picture, stacks, actions, first=not envs.lengths[0]), rate)
+        show(painter(picture, stacks, actions, first=not envs.lengths[0]) if painter else picture, rate)
 
     return agent.evaluate(on_step=on_step, **options)
 

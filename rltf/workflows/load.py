@@ -1,13 +1,18 @@
 """From a run's directory back to an agent."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from rltf.agents import AGENTS, Agent
-from rltf.agents.core.setup import agent_name, import_refusal
+from rltf.agents.core.environments import Environments
+from rltf.agents.core.evaluator import Evaluator
+from rltf.agents.core.setup import Setup, agent_name, import_refusal
 from rltf.envs.names import import_object, module_of
 from rltf.errors import UsageError, did_you_mean
+from rltf.monitoring.console import Console
+from rltf.policies.stored import restore_policy
 from rltf.runs.directory import CONFIG
 from rltf.runs.saved_run import SavedRun
 
@@ -41,19 +46,36 @@ def load(
 
 def open_agent(saved: SavedRun, agent_type: type[Agent] | None = None, **keywords: Any) -> Agent:
     try:
-        name = saved.config.agent
-        if agent_type is None and not name:
-            raise UsageError(f'{saved.directory.given / CONFIG} names no agent; add a line such as agent = "ppo"')
-        if agent_type is None:
-            imports = keywords.get("imports") or ()
-            _require_import(saved, module_of(name), [imports] if isinstance(imports, str) else imports)
-            agent_type = find_agent(name)
-        elif name and name.rpartition(":")[2] not in (agent_type.name, agent_type.__qualname__):
-            raise UsageError(f"the run in {saved.directory.given} is of the agent {name}, not {agent_name(agent_type)}")
-        return agent_type(saved=saved, **keywords)
+        return _agent_type_of(saved, agent_type, keywords.get("imports") or ())(saved=saved, **keywords)
     except BaseException:
         saved.directory.unlock()
         raise
+
+
+@contextlib.contextmanager
+def open_evaluator(saved: SavedRun, verbose: int = 1, **settings: Any) -> Iterator[Evaluator]:
+    """Open a run to play episodes with. Where `load_policy` needs no model, neither does this."""
+    assert saved.checkpoint
+    if not saved.has_plain_policy:
+        with open_agent(saved, verbose=verbose, **settings) as agent:
+            yield agent.evaluator
+        return
+    agent_type, console = _agent_type_of(saved, None, settings.get("imports") or ()), Console(verbose)
+    setup, state = Setup(agent_type, settings, None, True, saved, console.note), saved.checkpoint.state
+    with contextlib.closing(Environments(setup)) as environments:
+        yield Evaluator(restore_policy(state, setup.config), setup, environments, console, state["envs"]["wrappers"])
+
+
+def _agent_type_of(saved: SavedRun, given: type[Agent] | None, imports: str | Sequence[str]) -> type[Agent]:
+    name = saved.config.agent
+    if given is None and not name:
+        raise UsageError(f'{saved.directory.given / CONFIG} names no agent; add a line such as agent = "ppo"')
+    if given is None:
+        _require_import(saved, module_of(name), [imports] if isinstance(imports, str) else imports)
+        return find_agent(name)
+    if name and name.rpartition(":")[2] not in (given.name, given.__qualname__):
+        raise UsageError(f"the run in {saved.directory.given} is of the agent {name}, not {agent_name(given)}")
+    return given
 
 
 def find_agent(name: str) -> type[Agent]:

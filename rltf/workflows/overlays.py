@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rltf.agents import Agent, AgentRND
-from rltf.envs.observations import Frames
 from rltf.errors import UsageError
+from rltf.spaces.observations import Frames
 
 OVERLAYS = ("bonus", "attention")
 STRIP_HEIGHT, SHOWN_STEPS = 72, 200
@@ -19,7 +19,7 @@ FIELD, STRIDE = 20, 8
 
 class Overlays:
     def __init__(self, agent: Agent, names: Sequence[str]) -> None:
-        if names and not isinstance(agent, AgentRND):
+        if not isinstance(agent, AgentRND):
             raise UsageError(f"overlays are of an rnd agent's bonus and attention, and this is {agent.name}")
         if "attention" in names and not agent.config.attention:
             raise UsageError("this agent has no attention maps: it was trained without --attention")
@@ -45,7 +45,7 @@ class Overlays:
         import cv2
 
         agent = self._agent
-        weights = agent.model.attention_maps(agent.inputs(stacks))[0].numpy()[0].mean(axis=0)
+        weights = agent.model.attention_maps(agent.actor.inputs(stacks))[0].numpy()[0].mean(axis=0)
         seen = max(agent.encoder.shape.images, key=lambda image: min(image.shape[:2])).shape
         scale = np.divide(picture.shape[1::-1], seen[1::-1])
         placing = np.column_stack([np.diag(STRIDE * scale), FIELD / 2 * scale])

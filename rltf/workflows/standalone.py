@@ -1,4 +1,4 @@
-"""An agent's deterministic policy as one TensorFlow function, with all that `predict` does around the network."""
+"""A deterministic policy as one TensorFlow function, with all that `predict` does around the network."""
 
 from __future__ import annotations
 
@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from rltf.agents import Agent
 from rltf.backend import tf
-from rltf.envs.observations import MASK, STATE, Leaf
-from rltf.envs.pictures import GREY_WEIGHTS, ROUNDING, channel_last_shape, resizing_matrix
 from rltf.networks.ops import TensorOps
+from rltf.policies.history import restack
+from rltf.policies.policy import Policy
+from rltf.spaces.actions import Choices, ContinuousActions
+from rltf.spaces.images import GREY_WEIGHTS, ROUNDING, channel_last_shape, resizing_matrix
+from rltf.spaces.observations import MASK, STATE, Leaf
 
 ACTION, STATE_IN, STATE_OUT = "action", "policy_state", "next_policy_state"
 
@@ -23,17 +25,17 @@ class Standalone:
     With frame stacks or recurrence it has a state: one float32 vector, which is all zeros at an episode's start.
     """
 
-    def __init__(self, agent: Agent, batch: int | None = None) -> None:
+    def __init__(self, policy: Policy, batch: int | None = None) -> None:
         self.batch = batch
-        self._agent, self._ops, observations = agent, TensorOps(), agent.environments.observations
+        self._policy, self._ops, observations = policy, TensorOps(), policy.observations
         self.leaves = _by_input_name(observations.leaves)
         self.inputs = {name: ((*leaf.raw_shape,), _input_type(leaf)) for name, leaf in self.leaves.items()}
         if observations.masked_actions:
             self.inputs[MASK] = (observations.masked_actions,), np.dtype(bool)
-        self._earlier = agent.config.obs_hist_len - 1  # frames that the state holds
+        self._earlier = policy.settings.obs_hist_len - 1  # frames that the state holds
         # A flag for an episode that has begun, the earlier frames of each leaf, and the recurrent state.
-        self._sizes = [1, *(self._earlier * leaf.size for leaf in observations.leaves), agent.config.state_size]
-        if self._earlier or agent.config.state_size:
+        self._sizes = [1, *(self._earlier * leaf.size for leaf in observations.leaves), policy.settings.state_size]
+        if self._earlier or policy.settings.state_size:
             self.inputs[STATE_IN] = (sum(self._sizes),), np.dtype(np.float32)
 
     def function(self) -> Any:
@@ -44,7 +46,7 @@ class Standalone:
         )
 
     def _step(self, given: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
-        agent, ops = self._agent, self._ops
+        actor, ops = self._policy.actor, self._ops
         frames = {leaf.name: _as_stored(leaf, given[name]) for name, leaf in self.leaves.items()}
         stacks, kept = {name: frame[:, None] for name, frame in frames.items()}, []
         if STATE_IN in given:
@@ -52,27 +54,30 @@ class Standalone:
             begun, *earlier, stacks[STATE] = (
                 given[STATE_IN][:, end - n : end] for end, n in zip(ends, self._sizes, strict=True)
             )
+            rows, goes_on = tf.range(tf.shape(begun)[0]), tf.cast(begun[:, 0], tf.int32)
             for leaf, old in zip(self.leaves.values(), earlier if self._earlier else (), strict=False):
-                new = tf.reshape(frames[leaf.name], (-1, leaf.size))
-                stack = tf.concat([begun * old + (1 - begun) * tf.tile(new, (1, self._earlier)), new], axis=1)
+                old, new = (
+                    tf.reshape(old, (-1, self._earlier, leaf.size)),
+                    tf.reshape(frames[leaf.name], (-1, leaf.size)),
+                )
+                stack = restack(ops, old, new, rows, goes_on)
                 stacks[leaf.name] = tf.reshape(stack, (-1, self._earlier + 1, *leaf.shape))
-                kept.append(stack[:, leaf.size :])
+                kept.append(tf.reshape(stack[:, 1:], (-1, self._earlier * leaf.size)))
         if MASK in given:
             stacks[MASK] = given[MASK][:, None]
-        obs, weights = agent.encoder(ops, stacks, agent.encoder.affine), agent.model.acting
-        params = {name: tf.constant(part) for name, part in weights.layout.split(agent.actor.parameters).items()}
-        outputs = weights.network(ops, params, obs)
-        results = {ACTION: self._in_env_units(agent.model.best_action(ops, outputs, obs))}
+        params = {name: tf.constant(part) for name, part in actor.network.layout.split(actor.parameters).items()}
+        action, state = actor.forward(ops, self._policy.best_step, params, stacks, actor.encoder.affine)
+        results = {ACTION: self._in_env_units(action)}
         if STATE_IN in given:
-            recurrent = [outputs.state] if agent.config.state_size else []
-            results[STATE_OUT] = tf.concat([0 * begun + 1, *kept, *recurrent], axis=1)
+            results[STATE_OUT] = tf.concat([0 * begun + 1, *kept, *[state] * (state is not None)], axis=1)
         return results
 
     def _in_env_units(self, action: tf.Tensor) -> tf.Tensor:
-        spec = self._agent.environments.actions
-        if spec.counts:
+        spec = self._policy.actions
+        if isinstance(spec, Choices):
             action = tf.reshape(action, (-1, len(spec.counts))) + spec.start
         else:
+            assert isinstance(spec, ContinuousActions)
             scale, shift, low, high = spec.scaling.clip(-3e38, 3e38).astype(np.float32)
             action = self._ops.clip(action * scale + shift, low, high)
             action = action if spec.space.dtype.kind == "f" else tf.cast(tf.round(action), tf.int64)
@@ -97,9 +102,9 @@ def _input_type(leaf: Leaf) -> np.dtype:
 
 
 def _as_stored(leaf: Leaf, raw: tf.Tensor) -> tf.Tensor:
-    """What `Retouch` would make of a batch, in float32."""
+    """What `ImageTransform` would make of a batch, in float32."""
     x = tf.cast(raw, tf.float32)
-    if not leaf.retouch:
+    if not leaf.transform:
         return x
     axes = leaf.raw_axes
     assert axes

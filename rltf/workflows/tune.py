@@ -18,7 +18,7 @@ from rltf.files import replacing
 from rltf.monitoring.console import format_number
 from rltf.runs.directory import CONFIG
 from rltf.runs.results import show
-from rltf.streams import Streams
+from rltf.streams import RandomStreams
 from rltf.workflows.search_space import SearchSpace
 
 JOURNAL, TRIALS, BEST, SOURCE = "study.jsonl", "trials.csv", "best.toml", "source"
@@ -83,7 +83,7 @@ class Tuning:
                 if len(_counted(self._search)) >= trials:
                     return
                 number = len(self._search.trials)
-                seed = Streams(self._search.user_attrs["task"]["seed"]).seed("trial", number)
+                seed = RandomStreams(self._search.user_attrs["task"]["seed"]).seed("trial", number)
                 self._search.sampler = self._optuna.samplers.TPESampler(seed=seed, constant_liar=True)
                 trial = self._search.ask()
                 trial.set_user_attr("settings", self._space.suggest(trial))
@@ -106,7 +106,7 @@ class Tuning:
                 (finalist, repeat), trial = owed[0], self._confirmation.ask()
                 for name, value in {"repeat": repeat, "trial": finalist.trial, "settings": finalist.settings}.items():
                     trial.set_user_attr(name, value)
-            seed = Streams(self._search.user_attrs["task"]["seed"]).seed("confirmation", repeat)
+            seed = RandomStreams(self._search.user_attrs["task"]["seed"]).seed("confirmation", repeat)
             outcome = self._run(self._confirmation, trial, seed, prunes=False)
             say(f"{name_of(finalist.trial)}, fresh seed {repeat + 1} of {FRESH_SEEDS}: {outcome}")
 

@@ -244,8 +244,10 @@ class Pictured(Walk):
 def test_the_train_thread_assesses_pictures_while_they_are_collected():
     def run(threaded):
         agent, threads = make(AgentRND, walk_for(AgentRND, Pictured), n_steps=140, batch_size=70, threaded=threaded), []
-        assess = agent.model.assess
-        agent.model.assess = lambda *given: threads.append(threading.current_thread().name) or assess(*given)
+        evaluate_steps = agent.model.evaluate_steps
+        agent.model.evaluate_steps = lambda *given: (
+            threads.append(threading.current_thread().name) or evaluate_steps(*given)
+        )
         return agent.train(), threads
 
     (two, threads), (one, _) = run(True), run(False)

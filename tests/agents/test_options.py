@@ -164,7 +164,7 @@ def test_a_masked_action_is_never_sent_and_masks_reach_the_targets():
         AgentDQN, walk_for(AgentDQN, Masked), action_mask=True, n_envs=2, obs_hist_len=2, n_step=2, epsilon=0.5
     )
     batch = agent.train().memory.sample(500, np.random.default_rng(0))
-    going, mask = batch.discount > 0, np.asarray(agent.inputs(batch.next_obs).mask)
+    going, mask = batch.discount > 0, np.asarray(agent.actor.inputs(batch.next_obs).mask)
     assert (mask == (np.arange(3) != batch.next_obs["obs"][:, -1, 1:] % 3))[going].all()
     assert len(agent.evaluate(5, deterministic=False).returns) == 5
     assert [agent.predict(np.zeros(2), action_mask=row)[0] for row in np.eye(3)] == [0, 1, 2]

@@ -10,8 +10,8 @@ import rltf
 from bench.envs import Drift, Tank
 from rltf import UsageError
 from rltf.agents import AgentDDPG, AgentDQN, AgentPPO
+from rltf.agents.core.cloning import hold_out
 from rltf.cli import main
-from rltf.models.cloning import hold_out
 from rltf.state import same_state
 from rltf.workflows.record import record
 from tests.support import Masked, Recall, Walk, make

@@ -89,7 +89,7 @@ def test_arrays_changed_in_place_and_shuffled_keys_give_the_same_run(agent_type)
 def test_acting_and_training_see_the_same_normalised_dict(agent_type):
     agent = make(agent_type, walk_for(agent_type, Nested))
     rounds = record(agent).steps
-    inputs, model, seen = agent.inputs(stored_steps(agent, 280, 299)[0]), agent.model, rounds[-1]
+    inputs, model, seen = agent.actor.inputs(stored_steps(agent, 280, 299)[0]), agent.model, rounds[-1]
     x, stored = seen.obs["x"][:-1, 0], np.concatenate([steps.obs["x"] for steps in rounds])
     assert inputs.vector.numpy()[:, 4] == pytest.approx((x - stored.mean()) / stored.std(), abs=1e-5)
     assert inputs.vector.numpy()[:, 7:10].argmax(axis=1).tolist() == (seen.obs["parts"][0][:-1] + 1).tolist()
@@ -107,7 +107,7 @@ def test_a_stack_of_rgb_frames_moves_by_one_frame(agent_type, channel_first):
     env = Coloured(actions_for(agent_type), wall=100)
     env.observation_space = spaces.Box(0, 255, (3, 36, 40) if channel_first else (36, 40, 3), np.uint8)
     agent = make(agent_type, env, obs_hist_len=2, normalize_observations=False).train(20)
-    image = np.asarray(agent.inputs(stored_steps(agent, 0, 5)[1]).images[0])[[0, 4]]
+    image = np.asarray(agent.actor.inputs(stored_steps(agent, 0, 5)[1]).images[0])[[0, 4]]
     assert image.dtype == np.uint8 and image[:, 5, 7].tolist() == [[0, 1, 2, 10, 11, 12], [40, 41, 42, 50, 51, 52]]
 
 

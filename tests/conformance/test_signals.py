@@ -106,7 +106,7 @@ def test_a_rare_large_reward_keeps_its_weight(agent_type):
     if isinstance(agent, OffPolicyAgent):
         learned_from = agent.memory.sample(2000, np.random.default_rng(0)).reward
     else:
-        learned_from = agent.model.scale_rewards(np.float32([4e-4, 40]))
+        learned_from = agent.model.reward_scale(np.float32([4e-4, 40]))
     assert learned_from.max() / learned_from.min() == pytest.approx(1e5)
 
 

@@ -8,9 +8,9 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import RecordEpisodeStatistics, TimeLimit
 
 from rltf import RunError, UsageError
-from rltf.envs.observations import ObservationSpec
 from rltf.runs.serialize import pack, unpack
-from rltf.streams import Streams
+from rltf.spaces.observations import ObservationSpec
+from rltf.streams import RandomStreams
 from tests.envs.test_gymnasium import envs_of, play
 from tests.support import AgentFake, Walk, make
 
@@ -120,7 +120,7 @@ def test_a_half_migrated_environment_steps_as_the_migrated_one(kind, given_as, m
 def test_an_environment_inside_gymnasiums_wrappers_resumes_whatever_its_form(kind):
     first, second = (envs_of(lambda: TimeLimit(kind(), 50)) for _ in range(2))
     play(first, 17)
-    assert second.resume(unpack(*pack(first.state_dict())), Streams(1), replay=True) == {}
+    assert second.resume(unpack(*pack(first.state_dict())), RandomStreams(1), replay=True) == {}
     assert play(second, 20) == play(first, 20)
 
 
@@ -230,7 +230,7 @@ def test_the_snapshot_of_an_endless_episode_stops_growing():
     play(envs, 3000)
     state = envs.state_dict()
     assert sum(map(len, pack(state))) < 20_000
-    assert "longer than 2,097 steps" in envs.resume(state, Streams(1), replay=True)[0].reason
+    assert "longer than 2,097 steps" in envs.resume(state, RandomStreams(1), replay=True)[0].reason
 
 
 @pytest.mark.parametrize("env", ["CartPole-v1", Walk])
@@ -250,4 +250,4 @@ def test_a_step_that_failed_is_not_replayed():
     first = envs_of(Failing)
     with pytest.raises(OSError):
         play(first, 4)
-    assert envs_of(Failing).resume(first.state_dict(), Streams(1), replay=True) == {}
+    assert envs_of(Failing).resume(first.state_dict(), RandomStreams(1), replay=True) == {}

@@ -12,14 +12,14 @@ from rltf.agents import AgentDDPG
 from rltf.envs.atari import frame_rate, register_games
 from rltf.envs.settings import EnvSettings
 from rltf.envs.source import EnvSource
-from rltf.envs.spaces import build_space, describe_space
 from rltf.runs.serialize import pack, unpack
-from rltf.streams import Streams
+from rltf.spaces.structure import build_space, describe_space
+from rltf.streams import RandomStreams
 from tests.support import Walk, make
 
 
 def envs_of(env, **settings):
-    return EnvSource(EnvSettings(**settings), {"env": env}).training(Streams(0))
+    return EnvSource(EnvSettings(**settings), {"env": env}).training(RandomStreams(0))
 
 
 def play(envs, steps):
@@ -43,7 +43,7 @@ def normalized():
 def test_state_that_lasts_through_a_reset_is_restored(env, settings):
     first, second = envs_of(env, **settings), envs_of(env, **settings)
     play(first, 37)
-    assert second.resume(unpack(*pack(first.state_dict())), Streams(1), replay=True) == {}
+    assert second.resume(unpack(*pack(first.state_dict())), RandomStreams(1), replay=True) == {}
     assert play(second, 20) == play(first, 20)
 
 

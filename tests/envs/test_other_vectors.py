@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrap
 
 from rltf import UsageError
 from rltf.runs.serialize import pack, unpack
-from rltf.streams import Streams
+from rltf.streams import RandomStreams
 from tests.envs.test_gymnasium import envs_of, play
 from tests.support import AgentFake, Walk, make, record
 
@@ -150,7 +150,7 @@ def test_the_statistics_of_sb3s_normaliser_are_restored():
         statistics.mean, env.obs_rms = mean, {"position": statistics}
         return env
 
-    envs_of(fresh := normalized(0)).resume(unpack(*pack(envs_of(normalized(7)).state_dict())), Streams(1), True)
+    envs_of(fresh := normalized(0)).resume(unpack(*pack(envs_of(normalized(7)).state_dict())), RandomStreams(1), True)
     assert fresh.obs_rms["position"].mean == 7
 
 
@@ -183,7 +183,7 @@ def test_a_natively_vectorised_environment_has_attributes_that_are_saved():
     first, second = (envs_of(gymnasium.make_vec("CartPole-v1", 2)) for _ in range(2))
     assert first.get_attr("gravity") == (9.8, 9.8)
     first.set_attr("gravity", 3.7)
-    second.resume(unpack(*pack(first.state_dict())), Streams(1), replay=True)
+    second.resume(unpack(*pack(first.state_dict())), RandomStreams(1), replay=True)
     assert second.get_attr("gravity") == (3.7, 3.7)
     with pytest.raises(AttributeError, match="no attribute 'gravy'"):
         first.get_attr("gravy")

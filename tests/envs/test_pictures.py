@@ -5,8 +5,8 @@ from gymnasium import spaces
 from rltf import UsageError
 from rltf.agents import AgentDQN
 from rltf.envs.atari import make_atari
-from rltf.envs.observations import ObservationSpec
-from rltf.envs.pictures import Retouch
+from rltf.spaces.images import ImageTransform
+from rltf.spaces.observations import ObservationSpec
 from tests.support import AgentFake, Cue, assert_same_run, make, record, reload
 
 ATARI = {"hidden": (), "batch_size": 4, "train_freq": 20, "obs_hist_len": 4}
@@ -35,7 +35,7 @@ def test_resizing_and_greying(channel_first, dtype):
     picture = np.zeros((80, 120, 3), dtype)
     picture[:40, :, 0] = 200  # red above black
     picture = picture.transpose(2, 0, 1) if channel_first else picture
-    spec = ObservationSpec(spaces.Box(0, 255, picture.shape, dtype), Retouch((40, 60), grey=True))
+    spec = ObservationSpec(spaces.Box(0, 255, picture.shape, dtype), ImageTransform((40, 60), grey=True))
     frame = spec.batch(picture)[0]["obs"]
     assert (frame.shape, frame.dtype) == ((1, 40, 60, 1), dtype)
     assert (frame[0, 0, 0, 0], frame[0, -1, 0, 0]) == pytest.approx((0.299 * 200, 0), abs=0.5)
@@ -51,7 +51,7 @@ def test_a_resizing_agent_predicts_on_raw_pictures():
 
 def test_a_small_matrix_beside_a_picture_is_not_resized():
     space = spaces.Dict(camera=spaces.Box(0, 255, (2, 50, 50, 3), np.uint8), rotation=spaces.Box(-1, 1, (3, 3)))
-    frames = ObservationSpec(space, Retouch((40, 40))).batch(space.sample())[0]
+    frames = ObservationSpec(space, ImageTransform((40, 40))).batch(space.sample())[0]
     assert [frame.shape for frame in frames.values()] == [(1, 40, 40, 6), (1, 3, 3)]
 
 

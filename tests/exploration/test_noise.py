@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from rltf.envs.actions import DiscreteActions
 from rltf.exploration import GaussianNoise, OrnsteinUhlenbeckNoise, ParameterNoise, epsilon_greedy
 from rltf.schedules import LinearSchedule
+from rltf.spaces.actions import DiscreteActions
 
 
 def test_gaussian_noise_follows_its_schedule():

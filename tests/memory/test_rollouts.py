@@ -4,9 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rltf.envs.observations import STATE
 from rltf.memory.rollouts import BEHAVIOUR, RolloutStore
 from rltf.memory.store import RUNNING, TERMINATED, TRUNCATED
+from rltf.spaces.observations import STATE
 
 
 def new_store(rows, envs, history):

@@ -8,8 +8,8 @@ from gymnasium import spaces
 
 from rltf.agents import AgentACER
 from rltf.backend import tf
-from rltf.models.returns import retrace
-from rltf.models.tracing import map_arrays
+from rltf.engine.tracing import map_arrays
+from rltf.models.acer import retrace
 from tests.support import Walk, make, record
 
 TIME, WIDTH, GAMMA, C, DELTA = 19, 2, 0.9, 1.2, 0.05
@@ -31,10 +31,12 @@ class Case:
             )
         agent.can_learn()
         self.raw = map_arrays(lambda column: column[0], agent._batches(np.arange(WIDTH)[None]))
-        self.batch = self.raw._replace(obs=agent.inputs(self.raw.obs), last_obs=agent.inputs(self.raw.last_obs))
+        self.batch = self.raw._replace(
+            obs=agent.actor.inputs(self.raw.obs), last_obs=agent.actor.inputs(self.raw.last_obs)
+        )
 
     def outputs(self, obs, weights=None):
-        return (weights or self.model.network)(self.agent.inputs({"obs": obs[None, None]}))
+        return (weights or self.model.network)(self.agent.actor.inputs({"obs": obs[None, None]}))
 
     def backwards(self):
         """Each environment's steps from the last to the first, and whether a return starts afresh there."""
@@ -155,7 +157,7 @@ def test_a_replayed_segment_starts_from_its_stored_state(recurrent):
     seen = record(agent, 60)
     agent.can_learn()
     raw = map_arrays(lambda column: column[0], agent.memory.segments(np.array([[10]])))
-    batch, model = raw._replace(obs=agent.inputs(raw.obs), last_obs=agent.inputs(raw.last_obs)), agent.model
+    batch, model = raw._replace(obs=agent.actor.inputs(raw.obs), last_obs=agent.actor.inputs(raw.last_obs)), agent.model
     outputs = model.network(batch.obs, batch.continues)
     assert raw.obs["recurrent_state"][0].any() and seen.column("truncated")[10:30].any()
     assert batch.at_steps(outputs.policy()).numpy() == pytest.approx(raw.behaviour, abs=1e-4)

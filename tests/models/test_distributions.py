@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from rltf.models.distributions import MASKED, Categorical, Gaussian, SquashedGaussian
+from rltf.formulas import MASKED, Categorical, Gaussian, SquashedGaussian
 from rltf.networks.ops import NumpyOps, TensorOps
 
 RNG = np.random.default_rng(0)

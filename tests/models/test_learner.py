@@ -3,7 +3,7 @@ import pytest
 
 from rltf.agents import AgentDDPG
 from rltf.backend import tf
-from rltf.models.running import RunningMoments
+from rltf.policies.running import RunningMoments
 from tests.support import AgentFake, FakeModel, make, own, record, stored_steps
 
 
@@ -71,7 +71,7 @@ def test_each_update_gets_fresh_standard_normal_noise():
 def test_acting_in_numpy_equals_the_model_in_tensorflow(agent_type):
     agent = make(agent_type, layer_norm=True, obs_hist_len=2).train()
     stacks = stored_steps(agent, 280, 299)[0]
-    model, inputs = agent.model, agent.inputs(stacks)
+    model, inputs = agent.model, agent.actor.inputs(stacks)
     assert agent.actor.act(stacks) == pytest.approx(
         model.best_action(model.ops, model.acting(inputs), inputs).numpy(), abs=1e-5
     )
@@ -90,4 +90,4 @@ def test_only_normalised_observations_are_clipped(normalize):
     seen = agent.memory.frames_of(0, 40)["obs"]
     raw = np.float32([[[1000, 2]]])
     expected = [3, (2 - seen[:, 1].mean()) / seen[:, 1].std()] if normalize else [1000, 2]
-    assert agent.inputs({"obs": raw}).vector.numpy()[0] == pytest.approx(expected, rel=1e-5)
+    assert agent.actor.inputs({"obs": raw}).vector.numpy()[0] == pytest.approx(expected, rel=1e-5)

@@ -4,7 +4,7 @@ import pytest
 from rltf.backend import tf
 from rltf.memory.store import TERMINATED
 from rltf.models.normalizers import ReturnNormalizer, RewardScale
-from rltf.models.running import RunningMoments
+from rltf.policies.running import RunningMoments
 
 
 def test_a_constants_last_bit_is_not_a_signal():

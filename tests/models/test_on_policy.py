@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rltf.agents import AgentPPO, AgentRND
+from rltf.engine.minibatches import shuffle
+from rltf.engine.tracing import map_arrays
+from rltf.formulas import explained_variance
 from rltf.memory.store import RUNNING, SKIPPED, TERMINATED, TRUNCATED
-from rltf.models.minibatches import shuffle
 from rltf.models.normalizers import RewardScale
-from rltf.models.on_policy import Assessed, Samples, Stream
-from rltf.models.returns import explained_variance
-from rltf.models.tracing import map_arrays
+from rltf.models.on_policy import EvaluatedSteps, RewardStream, Samples
 from tests.models.slopes import assert_gradient_is_the_slope
 from tests.support import Walk, make, record, walk_for
 
@@ -64,7 +64,7 @@ def test_the_two_streams_have_their_own_returns_and_weights(episodic):
     seen, steps, streams, samples = last_rollout(agent, 80)
 
     def values(obs):
-        return agent.model.network(agent.inputs({"obs": obs[:, None]})).critic().numpy()
+        return agent.model.network(agent.actor.inputs({"obs": obs[:, None]})).critic().numpy()
 
     value, own_next, ends = values(seen.obs), values(seen.next_obs), seen.terminated | seen.truncated
     later = values(np.concatenate([seen.obs[1:], agent.envs.observe()["obs"]]))
@@ -247,12 +247,14 @@ def assessed(reward, end, value=0, later_value=0, **extra):
     zeros = np.zeros((len(end), 1), np.float32)
     value, later_value = (zeros[..., None] + np.reshape(x, (-1, 1, 1)) for x in (value, later_value))
     reward, end = np.float32(reward)[:, None], np.array(end)[:, None]
-    return Assessed(zeros, zeros, reward, end, zeros, zeros + 1, value, value, later_value, extra)
+    return EvaluatedSteps(zeros, zeros, reward, end, zeros, zeros + 1, value, value, later_value, extra)
 
 
 def test_a_step_spent_on_resetting_passes_an_endless_return_on_and_is_not_standardised_with():
     steps = assessed([1, 99, 2], [TERMINATED, SKIPPED, RUNNING], value=[1, 7, 4], later_value=[7, 4, 8])
-    samples, _ = make(AgentPPO, gae_lambda=1).model.samples(steps, [Stream("", steps.reward, 0.5, episodic=False)])
+    samples, _ = make(AgentPPO, gae_lambda=1).model.samples(
+        steps, [RewardStream("", steps.reward, 0.5, episodic=False)]
+    )
     assert samples.returns[::2, 0] == pytest.approx([1 + 0.5 * (2 + 0.5 * 8), 2 + 0.5 * 8])
     assert samples.advantage[::2] == pytest.approx([1, -1])
 

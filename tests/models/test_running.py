@@ -6,17 +6,17 @@ from gymnasium import spaces
 
 from rltf.agents import AgentDDPG, AgentDQN, AgentTD3
 from rltf.backend import tf
-from rltf.envs.observations import ObservationSpec
 from rltf.memory.store import TERMINATED
-from rltf.models.encoder import Encoder
 from rltf.models.normalizers import RewardNormalizer
-from rltf.models.running import RewardLimit, TrimmedMoments
 from rltf.models.settings import ModelSettings
 from rltf.networks import Layout
 from rltf.networks.inputs import ImageShape
 from rltf.networks.layers import Style
 from rltf.networks.ops import NumpyOps, TensorOps
 from rltf.networks.torsos import Convolutions
+from rltf.policies.encoder import Encoder
+from rltf.policies.running import RewardLimit, TrimmedMoments
+from rltf.spaces.observations import ObservationSpec
 from tests.support import Cue, make
 
 

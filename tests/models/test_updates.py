@@ -5,8 +5,8 @@ import pytest
 
 from rltf.agents import AgentDDPG, AgentDQN, AgentSAC, AgentTD3
 from rltf.backend import tf
+from rltf.formulas import huber, quantile_huber
 from rltf.memory import Transitions
-from rltf.models.losses import huber, quantile_huber
 from rltf.networks import Inputs, Weights
 from tests.models.slopes import assert_gradient_is_the_slope
 from tests.support import is_discrete, make

@@ -2,7 +2,7 @@ import pytest
 
 from rltf.agents import AgentDDPG
 from rltf.backend import tf
-from rltf.models import xla_cache
+from rltf.engine import xla_cache
 from tests.support import assert_same_run, make, walk_for
 
 

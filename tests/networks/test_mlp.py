@@ -8,13 +8,13 @@ from rltf.networks import MLP, Architecture, Inputs, InputShape, Weights
 from rltf.networks.inputs import ImageShape
 from rltf.networks.layers import Style, keeping_scale
 from rltf.networks.ops import Activation, NumpyOps, TensorOps
-from rltf.streams import Streams
+from rltf.streams import RandomStreams
 
 RNG = np.random.default_rng(0)
 
 
 def build(inputs, activation="relu", layer_norm=False, hidden=(8, 6), **options):
-    return MLP(Architecture(inputs, Style(activation, layer_norm), Streams(0)), hidden, 3, **options)
+    return MLP(Architecture(inputs, Style(activation, layer_norm), RandomStreams(0)), hidden, 3, **options)
 
 
 @pytest.mark.parametrize("activation", typing.get_args(Activation))

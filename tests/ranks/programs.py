@@ -11,9 +11,9 @@ import pytest
 import rltf
 from rltf.agents import AGENTS, AgentDDPG, AgentPPO
 from rltf.distributed import world
-from rltf.models.learner import Learner
-from rltf.models.minibatches import Minibatches
-from rltf.models.tracing import map_arrays
+from rltf.engine.minibatches import Minibatches
+from rltf.engine.tracing import map_arrays
+from rltf.engine.updater import Updater
 from rltf.state import same_state
 from tests.support import AgentContinuousACER, Walk, assert_same_run, make, own, record, reload, walk_for
 
@@ -74,7 +74,7 @@ def halves_equal_the_whole(agent_type):
     together, parts = agent.model.state_dict(), ranks.gather(batches)
     with ranks.alone():
         agent.model.load_state_dict(before)
-        whole = Learner(agent.model, agent.encoder, target_period=getattr(agent.config, "target_period", 1))
+        whole = Updater(agent.model, agent.encoder, target_period=getattr(agent.config, "target_period", 1))
         whole.learn(whole.load(join(*parts)), 2, 0, lambda: None)
     moved = 0
     for name, part in vars(agent.model).items():

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from rltf import RunError, UsageError
 from rltf.agents import AgentDDPG
-from rltf.runs import segments
+from rltf.runs import buffer_files
 from rltf.runs.directory import RunDirectory
 from tests.support import (
     AgentFake,
@@ -76,7 +76,7 @@ def test_a_damaged_checkpoint_is_noticed_and_the_one_before_is_used(name, damage
 
 
 def test_a_damaged_shared_segment_brings_the_offer_of_an_empty_buffer(monkeypatch):
-    monkeypatch.setattr(segments, "SMALLEST_BYTES", 0)
+    monkeypatch.setattr(buffer_files, "SMALLEST_BYTES", 0)
     trained(keep_checkpoints=5)
     first = json.loads((newest_checkpoint("run") / "state.json").read_text())["buffer"]["segments"][0]
     flip_a_byte(Path("run/checkpoints/buffer", f"{first['sha256']}.npz"))

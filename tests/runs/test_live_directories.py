@@ -11,7 +11,7 @@ import pytest
 import rltf
 from rltf import RunError, UsageError
 from rltf.cli import main
-from rltf.runs import checkpoints, segments
+from rltf.runs import checkpoints
 from tests.support import ROOT, AgentFake, files_in, make, read_csv, reload
 
 
@@ -74,7 +74,7 @@ def test_the_segments_of_a_save_that_failed_are_pruned_by_a_later_one(monkeypatc
 
 
 def test_a_save_reads_none_of_the_kept_checkpoints(monkeypatch):
-    monkeypatch.setattr(segments, "SMALLEST_BYTES", 0)
+    monkeypatch.setattr(buffer_files, "SMALLEST_BYTES", 0)
     agent = make(AgentFake, model_dir="run", save_freq=20, keep_checkpoints=5, memory_size=100).train(200)
     read, read_bytes = [], Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path) or read_bytes(path))

@@ -1,47 +1,59 @@
 """What every agent offers its user, and the parts that it joins to do so."""
 
+import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 
-from rltf.agents.core.algorithm import Algorithm
 from rltf.agents.core.archive import Archive
-from rltf.agents.core.callbacks import Callbacks
+from rltf.agents.core.cloning import Cloned
 from rltf.agents.core.collector import Collector
+from rltf.agents.core.config import AgentConfig, CloningSettings
 from rltf.agents.core.environments import Environments
-from rltf.agents.core.evaluation import DEFAULT_STEP_LIMIT, Evaluation, Moment, OnStep
+from rltf.agents.core.evaluation import Evaluation, OnStep, RecordedStep
 from rltf.agents.core.evaluator import Evaluator
-from rltf.agents.core.history import History, push, remember
+from rltf.agents.core.explorer import Explorer, RunContext
+from rltf.agents.core.learner import Learner
+from rltf.agents.core.parts import Parts
 from rltf.agents.core.pretraining import pretrain
 from rltf.agents.core.progress import Progress
 from rltf.agents.core.setup import Setup
 from rltf.agents.core.training import Training
 from rltf.backend import MOST_THREADS, make_plan, require_unforked, tf
 from rltf.distributed import world
-from rltf.envs.base import Envs
-from rltf.envs.demonstrations import Demonstrations, read_demonstrations
-from rltf.envs.observations import Frames, batch_size
-from rltf.errors import RunError, UsageError
+from rltf.engine.sizes import explaining_exhaustion, require_networks, require_updates
+from rltf.envs.base import EnvBatch
+from rltf.errors import RunError, UsageError, label
 from rltf.machine import core_shortage
+from rltf.memory import Memory
+from rltf.memory.datasets import read_demonstrations
+from rltf.memory.store import Store
 from rltf.models import Model
-from rltf.models.actor import Actor
-from rltf.models.cloning import Cloned, CloningSettings
-from rltf.models.encoder import Encoder
-from rltf.models.sizes import explaining_exhaustion, require_networks, require_updates
 from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
-from rltf.networks import Architecture, Inputs
+from rltf.networks import Architecture
 from rltf.networks.layers import Style
+from rltf.policies.actor import Actor
+from rltf.policies.encoder import Encoder
+from rltf.policies.history import History
+from rltf.policies.policy import Policy
 from rltf.runs.directory import RunDirectory
 from rltf.runs.saved_run import SavedRun
-from rltf.settings import check_count, label
-from rltf.streams import Streams
+from rltf.settings import check_count
+from rltf.spaces.actions import Choices, ContinuousActions
+from rltf.spaces.observations import Frames, batch_size
+from rltf.state import Stateful
+from rltf.streams import RandomStreams
 
 
-class Agent(Algorithm):
-    """An algorithm joined to its environments, the loop and a run directory.
+class Agent(Stateful, ABC):
+    """Builds a model, a policy, a memory, an explorer and a learner, and joins them to environments and a directory.
+
+    A subclass names its config, model and kind of action, and builds the last three parts. None of them holds the
+    agent. Attributes of its own are checkpointed if `saved` names them.
 
     Args:
         env: an id, a function that makes an environment, an environment, or a vector environment.
@@ -53,6 +65,12 @@ class Agent(Algorithm):
         saved: for `rltf.load`.
         keywords: settings, named as the flags are but with underscores, and the objects in `object_names`.
     """
+
+    name: ClassVar[str]
+    config_type: ClassVar[type[AgentConfig]]
+    model_type: ClassVar[type[Model]]
+    action_type: ClassVar[Any]  # makes an ActionSpec from a space
+    object_names: ClassVar[tuple[str, ...]] = ("model_type", "network")  # keywords that take Python objects
 
     def __init__(
         self,
@@ -70,25 +88,37 @@ class Agent(Algorithm):
         directory = RunDirectory(model_dir) if isinstance(model_dir, str | Path) else None
         if directory:
             directory.require_unused()
-        with explaining_exhaustion(self.setup.config, UsageError):
-            self.environments = Environments(self.setup, self.action_type)
-        self.config: Any = self.setup.config
-        self.shared_streams = Streams(self.config.seed)  # the same on every rank
-        self.streams = self.shared_streams.of_rank(self.ranks.rank)
-        self._predict_rng, self._closed, self._updates_fit = self.streams.generator("predict"), False, False
+        with explaining_exhaustion(self.setup.config, UsageError), contextlib.ExitStack() as undo:
+            self.environments = Environments(self.setup)
+            undo.callback(self.environments.close)
+            self.config, self._closed, self._updates_fit = self.setup.config, False, False
+            self.streams = RandomStreams(self.config.seed).of_rank(self.ranks.rank)
+            writes = bool(directory or model_dir or (saved and saved.in_place))
+            demonstrations = self._prepare(saved, writes)
+            self._build_parts()
+            undo.callback(self.archive.close)
+            with self.model.plan.on_device(), self.archive.including(self):
+                self.build()
+                self.archive.take_state(saved)
+                if demonstrations:
+                    self._clone(demonstrations, self.config)
+                if writes:
+                    self.training.require_rates(self.config.max_steps)
+                    self.archive.take_directory(saved, directory or bool(model_dir))
+            undo.pop_all()
 
-        self.progress, self.monitor = Progress(self.config.n_envs, Callbacks(self)), Monitor()
-        common = self.environments, self.progress, self.console
-        self.collector = Collector(self, self.config, self.streams, *common)
-        self.archive = Archive(self, self.setup, self.collector, self.monitor, *common)
-        self.evaluator = Evaluator(self, self.setup, self.collector, self.environments, self.console)
-        self.training = Training(self, self.config, self.collector, self.archive, self.monitor, self.evaluate, *common)
-        try:
-            with explaining_exhaustion(self.config, UsageError):
-                self._start(saved, directory or bool(model_dir))
-        except BaseException:
-            self.close()
-            raise
+    @abstractmethod
+    def build_memory(self) -> Memory:
+        """Return the memory, with nothing allocated yet. There is no model yet either."""
+
+    @abstractmethod
+    def build_learner(self, run: RunContext) -> Learner: ...
+
+    @abstractmethod
+    def build_explorer(self, run: RunContext) -> Explorer: ...
+
+    def build(self) -> None:
+        """Make whatever else a subclass needs, once the parts are there and before a checkpoint is loaded."""
 
     def train(self, steps: int | None = None, callbacks: Any = ()) -> Self:
         """Train to `max_steps`, or for `steps` more. It ends at the first hand-over at or past that count."""
@@ -96,8 +126,11 @@ class Agent(Algorithm):
         require_unforked()
         self._require_updates_fit()
         self._note_cores()
-        with explaining_exhaustion(self.config, RunError, tf.errors.ResourceExhaustedError):
-            self.training.run(None if steps is None else check_count("steps", steps, least=0), callbacks or ())
+        with (
+            explaining_exhaustion(self.config, RunError, tf.errors.ResourceExhaustedError),
+            self.archive.including(self),
+        ):
+            self.training.run(None if steps is None else check_count("steps", steps, least=0), callbacks or (), self)
         return self
 
     def predict(
@@ -110,22 +143,19 @@ class Agent(Algorithm):
         action_mask: Any = None,
     ) -> tuple[Any, History]:
         """Actions in the environment's own space for one raw observation or a batch, and the state to pass next."""
-        stacks, single = self._stack(obs, state, episode_start, action_mask)
-        actions, recurrent_state = self.act(stacks, None if deterministic else self._predict_rng)
-        actions = self.environments.actions.to_env(actions)
-        return actions[0] if single else actions, remember(stacks, recurrent_state)
+        return self.policy.predict(obs, state, episode_start, deterministic, action_mask=action_mask)
 
     def value(self, obs: Any, state: History = None, *, action_mask: Any = None) -> Any:
         """The policy's expected return, in the environment's reward units. `state` is as for `predict`."""
-        stacks, single = self._stack(obs, state, None, action_mask)
-        values = self.model.value(self.inputs(stacks)).numpy()
+        stacks, single = self._stack(obs, state, action_mask)
+        values = self.model.value(self.actor.inputs(stacks)).numpy()
         return float(values[0]) if single else values
 
     def q_value(self, obs: Any, action: Any, state: History = None) -> Any:
         """The expected return of taking `action`, given in the environment's own space, and following the policy."""
-        stacks, single = self._stack(obs, state, None, None)
+        stacks, single = self._stack(obs, state)
         values = self.model.q_value(
-            self.inputs(stacks), self.environments.actions.from_env(action, batch_size(stacks))
+            self.actor.inputs(stacks), self.environments.actions.from_env(action, batch_size(stacks))
         ).numpy()
         return float(values[0]) if single else values
 
@@ -136,13 +166,14 @@ class Agent(Algorithm):
 
         Without `actions`, the probability of every value, laid out as a mask is; for a MultiBinary, of each bit's 1.
         """
-        stacks, single = self._stack(obs, state, None, action_mask)
+        stacks, single = self._stack(obs, state, action_mask)
         spec, count = self.environments.actions, batch_size(stacks)
-        if spec.counts:
-            found = spec.pick_probabilities(self.probabilities(stacks), actions)
+        if isinstance(spec, Choices):
+            found = spec.pick_probabilities(self.policy.probabilities(stacks), actions)
         else:
+            assert isinstance(spec, ContinuousActions)
             given = np.zeros((count, spec.size), np.float32) if actions is None else spec.from_env(actions, count)
-            found = spec.density(self.model.log_densities(self.inputs(stacks), given).numpy())
+            found = spec.density(self.model.log_densities(self.actor.inputs(stacks), given).numpy())
             if actions is None:
                 raise UsageError("continuous actions have a density and no probabilities: pass the actions too")
         return found[0] if single else found
@@ -157,7 +188,7 @@ class Agent(Algorithm):
         demonstrations = self._read_demonstrations(path)
         self.training.mend()
         cloned = self._clone(demonstrations, self.config.model_copy(update=checked))
-        with self.ranks.together():
+        with self.ranks.together(), self.archive.including(self):
             self.archive.checkpoint()
         return cloned
 
@@ -169,23 +200,21 @@ class Agent(Algorithm):
         deterministic: bool = True,
         stopping: Callable[[], bool] = bool,
         on_step: OnStep | None = None,
-        on_episode: Callable[[list[Moment]], None] | None = None,
-        default_limit: int = DEFAULT_STEP_LIMIT,
+        on_episode: Callable[[list[RecordedStep]], None] | None = None,
     ) -> Evaluation:
         """Play whole episodes, leaving training untouched. The same `seed` gives the same starts.
 
-        `on_step` is called before each step, and `on_episode` is given each one's steps. `default_limit` ends an
-        episode if the environment has no time limit and `eval_step_limit` is 0.
+        `on_step` is called before each step, and `on_episode` is given each one's steps.
         """
         self._require_open()
         if self.setup.single_env:
             self.training.mend()
-        return self.evaluator.run(episodes, seed, deterministic, stopping, on_step, on_episode, default_limit)
+        return self.evaluator.evaluate(episodes, seed, deterministic, stopping, on_step, on_episode)
 
     def save(self, path: str | Path) -> Path:
         """Write the whole run, for `rltf.load`, and return the checkpoint. Another run there is never overwritten."""
         self._require_open()
-        with self.ranks.together(self.config.test_ranks):
+        with self.ranks.together(self.config.test_ranks), self.archive.including(self):
             self.training.mend()
             return self.archive.save(path)
 
@@ -202,7 +231,7 @@ class Agent(Algorithm):
         self._closed = True
         self.archive.close()
         self.environments.close()
-        self.drop_memory()
+        self.memory.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -213,15 +242,20 @@ class Agent(Algorithm):
     def __reduce__(self) -> NoReturn:
         raise UsageError(
             "an agent cannot be pickled or copied, since it holds environments, files and TensorFlow's functions. "
-            "Write it with agent.save(DIR), and make each copy, in this process or another, with rltf.load(DIR)"
+            "Write it with agent.save(DIR) and make each copy with rltf.load(DIR), or pickle agent.policy to act with"
         )
 
-    def inputs(self, stacks: Frames) -> Inputs:
-        with self.model.plan.on_device():
-            return super().inputs(stacks)
+    @property
+    def step(self) -> int:
+        """Environment steps as of the last hand-over, summed over the environments."""
+        return self.progress.step
 
     @property
-    def envs(self) -> Envs:
+    def updates(self) -> int:
+        return self.learner.updates
+
+    @property
+    def envs(self) -> EnvBatch:
         """The training environments, with `call`, `get_attr` and `set_attr`."""
         if self.collector.pending is not None:
             self.archive.finish_loading()
@@ -236,10 +270,9 @@ class Agent(Algorithm):
     def env_name(self) -> str:
         return self.setup.env_name
 
-    def _start(self, saved: SavedRun | None, directory: RunDirectory | bool) -> None:
-        """Wrong input is found before TensorFlow is imported if it can be, and always before anything is written."""
-        config, fresh = self.config, not (saved and saved.checkpoint)
-        writes = bool(directory or (saved and saved.in_place))
+    def _prepare(self, saved: SavedRun | None, writes: bool) -> Store | None:
+        """Find wrong input before TensorFlow is imported, and return any demonstrations to clone."""
+        config = self.config
         self.setup.require_directory(writes)
         require_networks(config, self.environments.observations, self.environments.actions)
         if writes:
@@ -247,21 +280,38 @@ class Agent(Algorithm):
         if writes or not saved:
             self._require_updates_fit()
             self.environments.open(self.console.note)
-            self.memory  # noqa: B018
         elif not saved.acting_only and "env" in {*self.setup.chosen, *self.setup.objects}:
             self.environments.training  # noqa: B018
-        demonstrations = self._read_demonstrations(config.pretrain) if fresh and config.pretrain else None
-        self.encoder = Encoder(self.environments.observations, config)
-        self.model = self._build_model()
-        with self.model.plan.on_device():
-            self.actor = Actor(self.model, self.encoder)
-            self.build()
-            self.archive.take_state(saved)
-        if demonstrations:
-            self._clone(demonstrations, config)
-        if writes:
-            self.training.require_rates(config.max_steps)
-            self.archive.take_directory(saved, directory)
+        self.memory = self.build_memory()
+        if saved and saved.checkpoint:
+            return None
+        self.memory.make_room(config.rows_to_go(0))
+        return self._read_demonstrations(config.pretrain) if config.pretrain else None
+
+    def _build_parts(self) -> None:
+        config, environments, console = self.config, self.environments, self.console
+        spaces, self.progress, self.monitor = (
+            (environments.observations, environments.actions),
+            Progress(config.n_envs),
+            Monitor(),
+        )
+        self.encoder = Encoder(environments.observations, config)
+        self.model = model = self._build_model()
+        # A bound method ties the policy to the model, so it is taken only if the model has one of its own.
+        best_action = (model.policy_type if type(model).best_action is Model.best_action else model).best_action
+        with model.plan.on_device():
+            self.actor = Actor(
+                self.encoder, model.acting.network, model.acting.variable.numpy(), best_action, model.plan
+            )
+        self.policy: Policy = model.policy_type(config, *spaces, self.actor, self.streams.generator("predict"))
+        run = RunContext(self.policy, self.progress, self.streams, self.monitor.statistics, console.note)
+        self.learner = self.build_learner(run)
+        self.explorer = self.build_explorer(run)
+        self.collector = Collector(self.explorer, self.memory.store, config, environments, console)
+        parts = Parts(**{name: getattr(self, name) for name in Parts.__annotations__})
+        self.archive = Archive(parts)
+        self.evaluator = Evaluator(self.policy, self.setup, environments, console, self.collector)
+        self.training = Training(parts, self.archive, self.evaluator)
 
     def _build_model(self) -> Model:
         config, objects, inputs = self.config, self.setup.objects, self.encoder.shape
@@ -269,27 +319,26 @@ class Agent(Algorithm):
         choices = config.engine, config.precision, config.threads
         plan = make_plan(config.update_size * weights, bool(inputs.images), bool(config.state_size), *choices)
         style = Style(config.activation, config.layer_norm)
-        architecture = Architecture(inputs, style, self.shared_streams, objects.get("network"))
+        architecture = Architecture(inputs, style, RandomStreams(config.seed), objects.get("network"))
         spaces = self.environments.observations, self.environments.actions
         return objects.get("model_type", self.model_type)(config, architecture, *spaces, plan, self.setup.opt_confs)
 
-    def _read_demonstrations(self, path: str | Path) -> Demonstrations:
-        needs_starts = self.config.obs_hist_len > 1 or self.config.state_size > 0
+    def _read_demonstrations(self, path: str | Path) -> Store:
         spaces = self.environments.observations, self.environments.actions
-        return read_demonstrations(path, *spaces, needs_starts=needs_starts)
+        return read_demonstrations(path, *spaces, self.config.obs_hist_len, self.config.state_size)
 
-    def _clone(self, demonstrations: Demonstrations, settings: CloningSettings) -> Cloned:
-        rng = self.shared_streams.generator("cloning")
+    def _clone(self, demonstrations: Store, settings: AgentConfig) -> Cloned:
+        rng = RandomStreams(self.config.seed).generator("cloning")  # the same on every rank
         require_unforked()
         with self.model.plan.on_device():
             cloned = pretrain(self.model, self.encoder, demonstrations, settings, rng, self.console.say)
             self.actor.publish(self.model.acting.variable.numpy())
-        self.pretrained = True
+        self.explorer.pretrained = True
         return cloned
 
-    def _stack(self, obs: Any, state: History, episode_start: Any, mask: Any) -> tuple[Frames, bool]:
+    def _stack(self, obs: Any, state: History, mask: Any = None) -> tuple[Frames, bool]:
         frames, single = self.environments.observations.batch(obs, mask)
-        return push(state, frames, episode_start, self.config.obs_hist_len, self.config.state_size), single
+        return self.policy.push(state, frames), single
 
     def _require_updates_fit(self) -> None:
         """Check once, since afterwards the process holds that memory itself."""

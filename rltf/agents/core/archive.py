@@ -2,32 +2,28 @@
 
 import contextlib
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from rltf.agents.core.algorithm import Algorithm
-from rltf.agents.core.collector import Collector
-from rltf.agents.core.environments import Environments
-from rltf.agents.core.progress import Progress
-from rltf.agents.core.setup import Setup
+from rltf.agents.core.parts import Parts
 from rltf.backend import describe_runtime, tf
 from rltf.distributed import SharedRefusal, world
 from rltf.envs.layers import normalizers_among
-from rltf.envs.spaces import build_space
 from rltf.errors import RunError, UsageError
-from rltf.memory.store import StepStore
-from rltf.monitoring.console import Console
-from rltf.monitoring.monitor import Monitor
+from rltf.memory.store import Store
 from rltf.monitoring.tensorboard import TensorBoard
+from rltf.policies.stored import describe_policy
 from rltf.runs.directory import TENSORBOARD, RunDirectory
 from rltf.runs.saved_run import SavedRun
-from rltf.state import State
+from rltf.spaces.structure import build_space
+from rltf.state import State, Stateful
 
 # Scores can be compared only while these stay the same.
 _SCORE_SETTINGS = (
-    *("env", "env_kwargs", "wrapper", "max_episode_steps", "locate"),
+    *("env", "env_kwargs", "max_episode_steps"),
     *("eval_env", "eval_env_kwargs", "eval_episodes", "eval_step_limit"),
 )
 
@@ -35,19 +31,12 @@ _SCORE_SETTINGS = (
 class Archive:
     """`directory` is the run's own, which it holds locked and logs to; None until it has one."""
 
-    def __init__(
-        self,
-        algorithm: Algorithm,
-        setup: Setup,
-        collector: Collector,
-        monitor: Monitor,
-        environments: Environments,
-        progress: Progress,
-        console: Console,
-    ) -> None:
-        self._algorithm, self._setup, self._collector, self._monitor = algorithm, setup, collector, monitor
-        self._environments, self._progress, self._note = environments, progress, console.note
-        self._config, self._ranks = setup.config, world()
+    def __init__(self, parts: Parts) -> None:
+        self._parts, self._setup, self._collector, self._monitor = parts, parts.setup, parts.collector, parts.monitor
+        self._environments, self._progress, self._note = parts.environments, parts.progress, parts.console.note
+        self._model, self._actor, self._memory = parts.model, parts.policy.actor, parts.memory
+        self._config, self._ranks = parts.setup.config, world()
+        self._user_state = Stateful()
         self.directory: RunDirectory | None = None
         self.saved_step = 0  # of the newest checkpoint in the run's own directory
         self._tensorboard: TensorBoard | None = None
@@ -57,6 +46,15 @@ class Archive:
         # Directories whose newest checkpoint this agent wrote or came from, and which it may therefore add to.
         self._known: dict[Path, tuple[str | None, RunDirectory]] = {}
 
+    @contextlib.contextmanager
+    def including(self, user_state: Stateful) -> Iterator[None]:
+        """Meanwhile, checkpoints also hold this state: the attributes that an agent names in its `saved`."""
+        outer, self._user_state = self._user_state, user_state
+        try:
+            yield
+        finally:
+            self._user_state = outer
+
     def take_state(self, saved: SavedRun | None) -> None:
         """Give a new agent the state that it starts from."""
         if saved and saved.checkpoint:
@@ -65,7 +63,7 @@ class Archive:
             self._start_from(self._setup.source)
 
     def take_directory(self, saved: SavedRun | None, directory: RunDirectory | bool) -> None:
-        """And then its directory: that of a run in place, or else the one given, or else a new default one."""
+        """Open the run directory: the resumed run's, `model_dir`, or a new one."""
         self.finish_loading()
         self.require_agreement()
         if saved and saved.in_place and saved.checkpoint:
@@ -75,11 +73,11 @@ class Archive:
         elif isinstance(directory, RunDirectory):
             self._start_in(directory)
         else:
-            self._start_in(RunDirectory.create_default(self._algorithm.name, self._setup.env_name))
+            self._start_in(RunDirectory.create_default(self._setup.agent_type.name, self._setup.env_name))
         assert self.directory
         self.directory.on_move = self._note_move
         if self._config.tensorboard and self._ranks.leads:
-            settings = {"agent": self._algorithm.name} | self._config.model_dump(mode="json")
+            settings = {"agent": self._setup.agent_type.name} | self._config.model_dump(mode="json")
             with self.writing():
                 folder = self.directory.path / TENSORBOARD
                 self._tensorboard = TensorBoard(folder, self._progress.step, settings, continues=not self._fresh)
@@ -102,7 +100,7 @@ class Archive:
             | {"the step (which damage to a checkpoint can cause)": self._progress.step}
             | more
         )
-        first_weights = None if self._progress.step else zlib.crc32(self._algorithm.actor.parameters.tobytes())
+        first_weights = None if self._progress.step else zlib.crc32(self._actor.parameters.tobytes())
         everyone = self._ranks.gather(own | {"weights": first_weights})
         for rank, theirs in enumerate(everyone):
             for name in (name for name, value in everyone[0].items() if theirs.get(name) != value):
@@ -137,8 +135,10 @@ class Archive:
         self._progress.load_state_dict(state["training"])
         self._monitor.load_state_dict(state["monitor"])
         if not saved.acting_only:
-            self._algorithm.load_state_dict(state["agent"])
-        self._collector.pending = state["envs"]
+            self._parts.explorer.load_state_dict(state["explorer"])
+            self._parts.learner.load_state_dict(state["learner"])
+            self._user_state.load_state_dict(state["agent"])
+        self._collector.pending, self._parts.policy.step = state["envs"], state["step"]
         self._loading, self.saved_step = saved, state["step"]
         if not saved.best:
             self._known[saved.directory.path] = saved.identity, saved.directory
@@ -155,18 +155,23 @@ class Archive:
                 f"the run in {saved.directory.given} was made by {count} rank{'s' * (count > 1)}, and this is "
                 f"{self._ranks.size}. Go on with it {launch}, or start a new run from its networks with --load-model."
             )
+        self._memory.clear()  # An earlier try may have filled a part of it.
+        rows_to_go = self._config.rows_to_go(self._progress.step)
         if saved.empty_buffer or "buffer" not in state:
             self._note("Going on with an empty buffer, so this resume is not exact.")
-            self._algorithm.forget_experience()
+            self._memory.make_room(rows_to_go)
+            self._parts.learner.forget_experience()
+            self._progress.rows_seen = 0
         else:
-            self._algorithm.drop_memory()  # An earlier try may have filled a part of it.
-            checkpoints.load_buffer(saved.checkpoint, self._algorithm.memory)
+            self._memory.make_room(state["buffer"]["tail_start"] + 1 + rows_to_go)
+            checkpoints.load_buffer(saved.checkpoint, self._memory.store)
+            self._memory.load_state_dict(state["buffer"]["sampler"])
             checkpoints.written = saved.checkpoint.segments
-        runtime = describe_runtime(self._algorithm.model.plan)
+        runtime = describe_runtime(self._model.plan)
         changed = [name for name, value in runtime.items() if state["runtime"].get(name, value) != value]
         if changed:
             differences = [
-                name if name == "cpu_features" else f"{name} was {state['runtime'].get(name)} and is {runtime[name]}"
+                name if name == "simd" else f"{name} was {state['runtime'].get(name)} and is {runtime[name]}"
                 for name in changed
             ]
             self._note(
@@ -237,7 +242,7 @@ class Archive:
         """Everything that a checkpoint holds besides the buffer."""
         return self._state() | {"envs": self._collector.state_dict()}
 
-    def write_interim(self, state: State, store: StepStore) -> None:
+    def write_interim(self, state: State, store: Store) -> None:
         """Write a snapshot as a checkpoint that the next one replaces, and that displaces no regular one."""
         if self.directory:
             self._write(self.directory, state, store, interim=True)
@@ -269,13 +274,14 @@ class Archive:
         """Whether a checkpoint was scored with other settings, or with Python objects for other keywords."""
         own = self._setup.config_file()
         objects = set(own.objects).symmetric_difference(state.get("origin", {}).get("objects", own.objects))
-        return any(name in objects or state["config"].get(name) != own.settings.get(name) for name in _SCORE_SETTINGS)
+        names = *_SCORE_SETTINGS, *self._config.code_settings
+        return any(name in objects or state["config"].get(name) != own.settings.get(name) for name in names)
 
     def show(self, row: dict[str, float]) -> None:
         """Add a row of statistics, and the weights as they are, to TensorBoard if that is on."""
         if self._tensorboard:
             with self.writing():
-                self._tensorboard.add(self._progress.step, row, self._algorithm.model.trained_tensors())
+                self._tensorboard.add(self._progress.step, row, self._model.trained_tensors())
 
     def record(self, step: int, name: str, arrays: dict[str, np.ndarray]) -> None:
         """At the hand-over of `step`, write arrays for the user to look at."""
@@ -311,25 +317,27 @@ class Archive:
         """The config comes first and the logs last: a directory with a config and no logs can start over."""
         with directory.writing():
             directory.write_config(self._setup.config_file())
-            directory.write_meta(describe_runtime(self._algorithm.model.plan))
+            directory.write_meta(describe_runtime(self._model.plan))
             if self._best:
                 directory.checkpoints.write_best(self._best)
         return self._checkpoint(directory)
 
     def _checkpoint(self, directory: RunDirectory) -> Path:
-        return self._write(directory, self.snapshot(), self._algorithm.memory)
+        return self._write(directory, self.snapshot(), self._memory.store)
 
-    def _write(self, directory: RunDirectory, state: State, store: StepStore, interim: bool = False) -> Path:
+    def _write(self, directory: RunDirectory, state: State, store: Store, interim: bool = False) -> Path:
         with directory.writing():
             for log in self._monitor.logs.values():
                 log.sync()
-            path = directory.checkpoints.write(state, store, self._config.keep_checkpoints, interim)
+            path = directory.checkpoints.write(
+                state, store, self._memory.state_dict(), self._config.keep_checkpoints, interim
+            )
         if directory is self.directory:
             self.saved_step = state["step"]
         return path
 
     def _state(self) -> State:
-        step, model = self._progress.step, self._algorithm.model.state_dict()
+        step, model = self._progress.step, self._model.state_dict()
         for name, part in model.items():
             if not all(np.isfinite(values).all() for values in tf.nest.flatten(part) if isinstance(values, np.ndarray)):
                 raise RunError(f"at step {step}, the model's {name} holds a NaN or infinite number; it was not saved")
@@ -340,19 +348,30 @@ class Archive:
             "config": self._config.model_dump(mode="json"),
             "origin": {"agent": file.agent, "objects": file.objects, "imports": file.settings["imports"]},
             "spaces": self._environments.spaces,
-            "runtime": describe_runtime(self._algorithm.model.plan),
+            "runtime": describe_runtime(self._model.plan),
             "model": model,
-            "encoder": self._algorithm.encoder.state_dict(),
-            "agent": self._algorithm.state_dict(),
+            "encoder": self._actor.encoder.state_dict(),
+            "policy": describe_policy(
+                self._parts.policy, self._model.name_of(self._model.acting), self._model.architecture
+            )
+            if self._model.acts_as_its_policy_type
+            else None,
+            "explorer": self._parts.explorer.state_dict(),
+            "learner": self._parts.learner.state_dict(),
+            "agent": self._user_state.state_dict(),
             "training": self._progress.state_dict(),
             "monitor": self._monitor.state_dict(),
         }
 
     def _load_model(self, state: State, networks_only: bool) -> None:
-        self._algorithm.model.load_state_dict(state["model"], networks_only)
-        self._algorithm.encoder.load_state_dict(state["encoder"])
-        self._algorithm.after_loading(state["config"])
-        self._algorithm.actor.publish(self._algorithm.model.acting.variable.numpy())
+        if unsaved := self._model.load_state_dict(state["model"], networks_only):
+            self._note(
+                f"The checkpoint has nothing for these parts of the model, which start afresh: {', '.join(unsaved)}."
+            )
+        self._actor.encoder.load_state_dict(state["encoder"])
+        self._model.after_loading(state["config"], self._setup.given if self._setup.source else ())
+        self._progress.loaded_schedule_steps = state["config"]["schedule_steps"]
+        self._actor.publish(self._model.acting.variable.numpy())
 
     def _rewind_logs(self, saved: SavedRun) -> None:
         for name, log in self._monitor.logs.items():

@@ -59,8 +59,7 @@ class Callback:
 class Callbacks:
     """The callbacks of the latest `train`, and the saved states that wait for theirs."""
 
-    def __init__(self, agent: Any) -> None:
-        self._agent = agent  # only to pass to them
+    def __init__(self) -> None:
         self.active: list[Any] = []
         self.unclaimed: State = {}
 
@@ -79,10 +78,10 @@ class Callbacks:
         methods = [getattr(callback, hook) for callback in self.active if hasattr(callback, hook)]
         return any(getattr(method, "__func__", None) is not getattr(Callback, hook) for method in methods)
 
-    def call(self, hook: str, argument: Any) -> None:
+    def call(self, hook: str, agent: Any, argument: Any) -> None:
         for callback in self.active:
             if hasattr(callback, hook):
-                getattr(callback, hook)(self._agent, argument)
+                getattr(callback, hook)(agent, argument)
 
     def state_dict(self) -> State:
         return self.unclaimed | {

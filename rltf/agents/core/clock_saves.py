@@ -6,12 +6,10 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from rltf.agents.core.algorithm import Algorithm
 from rltf.agents.core.archive import Archive
-from rltf.agents.core.config import AgentConfig
+from rltf.agents.core.parts import Parts
 from rltf.distributed import world
-from rltf.envs.base import Envs
-from rltf.monitoring.console import Console
+from rltf.envs.base import EnvBatch
 from rltf.state import State
 
 SHORT_ROUND = 0.1  # as a share of the time between saves
@@ -23,8 +21,9 @@ class ClockSaves:
     Inside a round, a third thread writes the state of the last hand-over with the steps that were stored since.
     """
 
-    def __init__(self, algorithm: Algorithm, config: AgentConfig, archive: Archive, console: Console) -> None:
-        self._algorithm, self._config, self._archive, self._console = algorithm, config, archive, console
+    def __init__(self, parts: Parts, archive: Archive) -> None:
+        self._store, self._progress, self._archive = parts.memory.store, parts.progress, archive
+        self._config, self._console = parts.setup.config, parts.console
         self._saved_at, self._round_seconds = time.monotonic(), float("inf")
         self._writer: ThreadPoolExecutor | None = None
         self._writing: Future[None] | None = None
@@ -36,11 +35,11 @@ class ClockSaves:
 
     def at_hand_over(self) -> None:
         """Under MPI the first rank's clock decides."""
-        if world().leaders(self._due()) and self._algorithm.step > self._archive.saved_step:
-            self._archive.write_interim(self._archive.snapshot(), self._algorithm.memory)
+        if world().broadcast(self._due()) and self._progress.step > self._archive.saved_step:
+            self._archive.write_interim(self._archive.snapshot(), self._store)
             self.restart()
 
-    def prepare_round(self, envs: Envs) -> None:
+    def prepare_round(self, envs: EnvBatch) -> None:
         """On hardware, keep the state of this hand-over, unless that would delay an episode that has short rounds."""
         short = envs.lengths[0] and self._round_seconds < SHORT_ROUND * 60 * self._config.save_minutes
         wanted = self._config.on_hardware and self._config.save_minutes and self._archive.directory and not short
@@ -58,7 +57,7 @@ class ClockSaves:
                 self._report()
             self._writer, self._round_seconds = None, time.monotonic() - start
 
-    def after_step(self, envs: Envs) -> None:
+    def after_step(self, envs: EnvBatch) -> None:
         """On the env thread: start a save if one is due, without waiting for it."""
         if not (self._handed_over and self._due()) or (self._writing and not self._writing.done()):
             return
@@ -69,7 +68,7 @@ class ClockSaves:
             "training": before["training"] | {"step": envs.steps, "unsettled": envs.steps - before["step"]},
             "envs": before["envs"] | {"steps": envs.steps, "frames": frames, "interrupted": True},
         }
-        rows = copy.copy(self._algorithm.memory)  # It shares the arrays, and ends at the row that is newest now.
+        rows = copy.copy(self._store)  # It shares the arrays, and ends at the row that is newest now.
         self._writer = self._writer or ThreadPoolExecutor(1, "rltf-save")
         self._writing = self._writer.submit(self._archive.write_interim, state, rows)
         self.restart()

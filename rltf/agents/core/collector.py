@@ -9,85 +9,90 @@ from typing import Any
 
 import numpy as np
 
-from rltf.agents.core.algorithm import Algorithm
 from rltf.agents.core.callbacks import Steps
 from rltf.agents.core.config import AgentConfig
 from rltf.agents.core.environments import Environments
-from rltf.agents.core.progress import Progress
+from rltf.agents.core.explorer import Explorer
 from rltf.agents.core.signals import exit_is_failure
 from rltf.distributed import world
-from rltf.envs.base import Effect, Envs, split_evenly
-from rltf.envs.observations import Frames
-from rltf.memory.store import StepStore
+from rltf.envs.base import EnvBatch, StepResult, split_evenly
+from rltf.memory.store import Store
 from rltf.monitoring.console import Console
+from rltf.spaces.observations import Frames
 from rltf.state import State
-from rltf.streams import Streams
 
-_NO_EFFECT = Effect(0.0, False, False, {})
+_NO_EFFECT = StepResult(0.0, False, False, {})
 
 
 class Collector:
     """`pending` is a saved state that the environments are brought to when they are next needed.
 
-    An environment's error does not leave `collect` or `look`. It is kept in `failure`, and the round ends without
+    An environment's error in a round is not raised here. It is kept in `failure`, and the round ends without
     further steps, so that the train thread and the other ranks can finish their work.
     """
 
     def __init__(
         self,
-        algorithm: Algorithm,
+        explorer: Explorer,
+        store: Store,
         config: AgentConfig,
-        streams: Streams,
         environments: Environments,
-        progress: Progress,
         console: Console,
     ) -> None:
-        self._algorithm, self._streams, self._on_hardware = algorithm, streams, config.on_hardware
-        self._environments, self._progress, self._console = environments, progress, console
+        self._explorer, self._store, self._streams, self._on_hardware = (
+            explorer,
+            store,
+            explorer.run.streams,
+            config.on_hardware,
+        )
+        self._environments, self._progress, self._console = environments, explorer.run.progress, console
         self._groups = split_evenly(config.n_envs, config.env_groups)
         self.pending: State | None = None
         self.failure: Exception | None = None
         self._last_good: State | None = None  # the newest state that the environments gave or took
         self._whole_steps = 0  # the environments' steps as of the last whole row
-        self.group = range(0)  # the environments that `explore` is choosing for
-        self.row = 0  # of the step that `end_episode` is told about
+        self.keeps_steps = False  # whether `take_steps` is to have the transitions
+        self.halted: Callable[[], bool] = bool  # whether to end a call of `collect` early
         self._fingerprint: list[State] | None = None
-        self._seen: list[tuple[int, Frames, np.ndarray, Frames, Effect]] = []
+        self._seen: list[tuple[int, Frames, np.ndarray, Frames, StepResult]] = []
 
-    def collect(self, rows: int, keep_steps: bool, halted: Callable[[], bool]) -> None:
+    @property
+    def in_episode(self) -> bool:
+        """Whether the first environment has begun an episode that has not ended."""
+        return bool(self._environments.training.lengths[0])
+
+    def collect(self, rows: int) -> None:
         """Take `rows` steps of each environment; on hardware, no more than finish the episode."""
-        memory = self._algorithm.memory
-        stop = memory.head + rows
+        stop = self._store.head + rows
         if not self.failure:
             with self._keeping_failure():
-                self._step_groups(rows, keep_steps, halted)
+                self._step_groups(rows, self.keeps_steps, self.halted)
         if self.failure and world().size > 1:
             self._pad(stop, self.failure)
 
     def _step_groups(self, rows: int, keep_steps: bool, halted: Callable[[], bool]) -> None:
         """Each group's step runs, if it is in workers, while the other groups are stored and served."""
         envs, to_env, step_at = self._environments.training, self._environments.actions.to_env, self._progress.step_at
-        memory, explore = self._algorithm.memory, self._algorithm.explore
+        store, explore = self._store, self._explorer.explore
         envs.keeps_infos = keep_steps
         running: deque[tuple[range, Frames, np.ndarray, np.ndarray, Frames | None]] = deque()
         for group in itertools.islice(itertools.cycle(self._groups), rows * len(self._groups)):
             if running and running[0][0] is group:
-                ended = self._complete(envs, memory, *running.popleft())
+                ended = self._complete(envs, *running.popleft())
                 if not group.start and ((ended and self._on_hardware) or halted()):
                     break
-            self.group, frames = group, envs.observe(group)
-            memory.store_frame(frames, group)
-            actions = explore(memory.encode_recent_obs(group), step_at(envs.steps))
+            frames = envs.observe(group)
+            store.store_frame(frames, group)
+            actions = explore(store.encode_recent_obs(group), step_at(envs.steps), group)
             before, sent = copy.deepcopy(frames) if keep_steps else None, to_env(actions)
             envs.start(sent, group)
             running.append((group, frames, actions, sent, before))
         for started in running:
-            self._complete(envs, memory, *started)
+            self._complete(envs, *started)
 
     def _complete(
         self,
-        envs: Envs,
-        memory: StepStore,
+        envs: EnvBatch,
         group: range,
         frames: Frames,
         actions: np.ndarray,
@@ -103,22 +108,23 @@ class Collector:
             skipped = [index for index, effect in enumerate(effects) if effect is None]
             effects = [effect or _NO_EFFECT for effect in effects]
         rewards, terminated, truncated, _ = zip(*effects, strict=True)
-        self.row = memory.head
-        memory.store_effect(actions, rewards, terminated, truncated, frames, skipped, group)
+        row = self._store.head
+        self._store.store_effect(actions, rewards, terminated, truncated, frames, skipped, group)
         if group.stop == envs.count:
             self._whole_steps = envs.steps
         if not (True in terminated or True in truncated):
             return False
         for index, env in enumerate(group):
             if terminated[index] or truncated[index]:
-                self._algorithm.end_episode(env)
+                self._explorer.end_episode(env, row, envs.just_finished(env))
         return True
 
-    def look(self) -> None:
-        """Store the frames that the next step will act on, starting any episodes that are due."""
+    def store_next_frames(self, reset: bool = True) -> None:
+        """Store the frames that the next step will act on. Without `reset`, an ended episode's last one stands in."""
         if not self.failure:
             with self._keeping_failure():
-                self._algorithm.memory.store_frame(self._environments.training.observe())
+                envs = self._environments.training
+                self._store.store_frame(envs.observe() if reset else envs.frames)
 
     @contextlib.contextmanager
     def _keeping_failure(self) -> Iterator[None]:
@@ -135,18 +141,18 @@ class Collector:
 
     def _pad(self, stop: int, failure: Exception) -> None:
         """Fill the rows up to `stop` with steps that nothing learns from, since all ranks must make the same calls."""
-        memory = self._algorithm.memory
-        if not memory.head:
+        store = self._store
+        if not store.head:
             raise failure
         frames, actions = (
-            memory.frames_of(memory.head - 1, memory.head),
-            memory.actions_of(memory.head - 1, memory.head),
+            store.frames_of(store.head - 1, store.head),
+            store.actions(store.cells(store.head - 1, store.head)[0]),
         )
-        no = [False] * memory.n_envs
-        while memory.head < stop:
-            memory.store_frame(frames)
-            memory.store_effect(actions, 0.0, no, no, skipped=range(memory.n_envs))
-        memory.store_frame(frames)
+        no = [False] * store.n_envs
+        while store.head < stop:
+            store.store_frame(frames)
+            store.store_effect(actions, 0.0, no, no, skipped=range(store.n_envs))
+        store.store_frame(frames)
 
     def give_up_episodes(self) -> None:
         """After an error: keep what the environments carry from one episode to the next, and nothing else.
@@ -227,21 +233,21 @@ class Collector:
         self._close_episodes(list(envs.all))
         envs.restart(self._streams.child("restart", envs.steps))
 
-    def borrow(self, use: Callable[[Envs], Any]) -> Any:
-        """Let `use` do as it likes with the training environments, and then bring them back."""
-        envs = self._environments.training
+    @contextlib.contextmanager
+    def lending_environments(self) -> Iterator[None]:
+        """Let the caller do as it likes with the training environments, and then bring them back."""
         if self.pending is not None:
-            return use(envs)
-        paused = self._fingerprint is not None
+            yield
+            return
+        envs, paused = self._environments.training, self._fingerprint is not None
         self.resume()
         envs.note_changes()
         self.pending = self.state_dict()
-        result = use(envs)
+        yield
         self.resume()
         envs.note_changes()
         if paused:
             self.pause()
-        return result
 
     def wrapper_states(self) -> State:
         """What evaluation needs from training's wrappers, such as the statistics of one that normalises."""
@@ -255,12 +261,12 @@ class Collector:
         return self._environments.training.state_dict() | {"wrappers": self.wrapper_states()}
 
     def _close_episodes(self, indices: list[int]) -> None:
-        self._algorithm.memory.cut(indices, self._environments.training.frames)
+        self._store.cut(indices, self._environments.training.frames)
         for index in indices:
-            self._algorithm.end_episode(index)
+            self._explorer.end_episode(index, self._store.head - 1, None)
 
     def _keep(
-        self, group: range, before: Frames, actions: np.ndarray, after: Frames, effects: list[Effect | None]
+        self, group: range, before: Frames, actions: np.ndarray, after: Frames, effects: list[StepResult | None]
     ) -> None:
         for index, effect in enumerate(effects):
             if effect:

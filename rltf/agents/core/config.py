@@ -1,18 +1,18 @@
 """The settings that every agent has."""
 
+import math
 from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 from pydantic import model_validator
 
 from rltf.distributed import world
-from rltf.envs.actions import ActionSpec
-from rltf.envs.observations import ObservationSpec
 from rltf.envs.settings import EnvSettings
-from rltf.errors import UsageError
-from rltf.models.cloning import CloningSettings
+from rltf.errors import UsageError, label
 from rltf.models.settings import ModelSettings
-from rltf.settings import Count, Settings, label, setting
+from rltf.settings import Count, Settings, setting
+from rltf.spaces.actions import ActionSpec
+from rltf.spaces.observations import ObservationSpec
 
 LONG_EPISODE = 10_000  # steps
 
@@ -48,6 +48,16 @@ class RunSettings(Settings):
     realtime: bool = setting(False, "for hardware: one environment, no waiting inside an episode, no replay on restore")
 
 
+class CloningSettings(Settings):
+    """Behaviour cloning"""
+
+    pretrain: str = setting("", "first clone the behaviour in this .npz file, such as rltf play --record writes")
+    pretrain_epochs: Count = setting(0, "passes over it; 0 for about 10,000 updates, in at most 500", ge=0)
+    pretrain_batch_size: Count = setting(64, "steps in each of its minibatches", ge=1, le=2**20)
+    pretrain_lr: float = setting(2e-3, "Adam's learning rate at first; it falls linearly", gt=0)
+    pretrain_validation: float = setting(0.1, "share of it that is held out, to choose the best epoch", ge=0, lt=1)
+
+
 class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
     """Pydantic orders fields from the last base to the first."""
 
@@ -79,6 +89,17 @@ class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
     def update_size(self) -> int:
         """Steps in the batch of one update."""
         return getattr(self, "batch_size", 1)
+
+    @property
+    def round_rows(self) -> int:
+        """Steps of each environment in one round. With `realtime` a round is an episode, and this is the longest."""
+        return 1
+
+    def rows_to_go(self, step: int, target: int = 0) -> int:
+        """Return how many more rows a run stores at most, from `step` to `target` or to `max_steps`."""
+        target = max(target, self.max_steps)
+        last_round = min(self.round_rows, self.longest_overrun(target)) if self.realtime else self.round_rows
+        return math.ceil(max(target - step, 0) / self.total_envs) + last_round
 
     @property
     def on_hardware(self) -> bool:

@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
 
 from gymnasium import spaces
 
 from rltf.agents.core.setup import Setup
 from rltf.agents.core.signals import exit_is_failure
 from rltf.distributed import world
-from rltf.envs.actions import ActionSpec
 from rltf.envs.atari import is_atari, is_emulated
-from rltf.envs.base import Envs
+from rltf.envs.base import EnvBatch
 from rltf.envs.source import SHARING, EnvSource, close_envs
-from rltf.envs.spaces import build_space, describe_space
 from rltf.errors import UsageError
-from rltf.streams import Streams
+from rltf.spaces.actions import ActionSpec
+from rltf.spaces.structure import build_space, describe_space
+from rltf.streams import RandomStreams
 
 
 class Environments:
     """With the spaces that a checkpoint stores, no environment is needed to predict."""
 
-    def __init__(self, setup: Setup, action_type: Callable[[spaces.Space], ActionSpec]) -> None:
-        self._setup, self._action_type = setup, action_type
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self.action_type = setup, setup.agent_type.action_type
         self._source, self._streams = (
             EnvSource(setup.config, setup.objects),
-            Streams(setup.config.seed).of_rank(world().rank),
+            RandomStreams(setup.config.seed).of_rank(world().rank),
         )
-        self._training: Envs | None = None
-        self._evaluation: Envs | None = None
+        self._training: EnvBatch | None = None
+        self._evaluation: EnvBatch | None = None
         if (stored := setup.stored_spaces) is None:
             self._training = self._make_training()
             setup.settle(n_envs=self._training.count)
@@ -41,7 +40,7 @@ class Environments:
         try:
             observation_space, action_space = build_space(stored["observation"]), build_space(stored["action"])
             self.observations = setup.config.observation_spec(observation_space, action_space)
-            self.actions: Any = action_type(action_space)
+            self.actions: ActionSpec = self.action_type(action_space)
             setup.settle_for(self.observations, self.actions)
         except UsageError:
             self.close()
@@ -61,7 +60,7 @@ class Environments:
                 note(envs.notes[SHARING])
 
     @property
-    def training(self) -> Envs:
+    def training(self) -> EnvBatch:
         if self._training is None:
             envs = self._make_training()
             self.require_fit(envs.observation_space, envs.action_space, "the environment")
@@ -77,7 +76,7 @@ class Environments:
 
     @property
     @exit_is_failure("while it was being made")
-    def evaluation(self) -> Envs:
+    def evaluation(self) -> EnvBatch:
         if self._evaluation is None:
             self._setup.require_env("eval_env")
             envs = self._make_evaluation()
@@ -96,7 +95,7 @@ class Environments:
             raise UsageError(
                 f"the observation space of {whose} is {observation_space}, but the agent's is {self.observations.space}"
             )
-        actions = self._action_type(action_space)
+        actions = self.action_type(action_space)
         if (actions.size, actions.counts) != (self.actions.size, self.actions.counts):
             raise UsageError(f"the action space of {whose} is {action_space}, but the agent's is {self.actions.space}")
 
@@ -106,11 +105,11 @@ class Environments:
         self._training = self._evaluation = None
 
     @exit_is_failure("while it was being made")
-    def _make_training(self) -> Envs:
+    def _make_training(self) -> EnvBatch:
         self._setup.require_env("env")
         return self._source.training(self._streams)
 
-    def _make_evaluation(self) -> Envs:
+    def _make_evaluation(self) -> EnvBatch:
         """If this process refuses a second copy and no other can make one, the training environment has to serve."""
         try:
             return self._source.evaluation(self._streams.child("evaluation"))

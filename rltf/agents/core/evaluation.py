@@ -8,27 +8,28 @@ from typing import NamedTuple
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
-from rltf.agents.core.history import History, push, remember
-from rltf.envs.actions import ActionSpec
-from rltf.envs.base import Envs
+from rltf.envs.base import EnvBatch
 from rltf.envs.episodes import Episode
 from rltf.envs.layers import layers_of
-from rltf.envs.observations import Frames
 from rltf.errors import RunError
 from rltf.monitoring.statistics import info_means
-from rltf.streams import Streams
+from rltf.policies.history import History, remember
+from rltf.policies.policy import Policy
+from rltf.spaces.actions import ActionSpec
+from rltf.spaces.observations import Frames
+from rltf.streams import RandomStreams
 
 RECENT_STEPS = 256
 DEFAULT_STEP_LIMIT = 30_000  # for an environment without a time limit; an Atari game lasts up to 27,000 steps
 
-OnStep = Callable[[Envs, Frames, np.ndarray], None]  # the environments, their stacks, and the actions chosen
+OnStep = Callable[[EnvBatch, Frames, np.ndarray], None]  # the environments, their stacks, and the actions chosen
 
 
 class Abandoned(Exception):
     """An evaluation was given up, because the run is stopping."""
 
 
-class Moment(NamedTuple):
+class RecordedStep(NamedTuple):
     """One step of one environment: what it showed, and the action and reward that followed."""
 
     frames: Frames
@@ -63,7 +64,7 @@ class Evaluation:
         return returns | {"length_mean": self.length_mean, **self.info}
 
 
-def choose_step_limit(envs: Envs, default: int) -> int | None:
+def choose_step_limit(envs: EnvBatch, default: int) -> int | None:
     """None if a time limit surely ends the episodes. Else `default`, or more to reach a time limit that may."""
     if envs.time_limit:
         return None
@@ -72,26 +73,25 @@ def choose_step_limit(envs: Envs, default: int) -> int | None:
 
 
 def run_episodes(
-    envs: Envs,
+    envs: EnvBatch,
     actions: ActionSpec,
-    policy: Callable[[Frames], tuple[np.ndarray, np.ndarray | None]],
+    policy: Policy,
     episodes: int,
-    streams: Streams,
+    streams: RandomStreams,
     *,
     step_limit: int | None,
-    obs_hist_len: int = 1,
-    state_size: int = 0,
+    deterministic: bool = True,
     stopping: Callable[[], bool] = bool,
     on_step: OnStep | None = None,
-    on_episode: Callable[[list[Moment]], None] | None = None,
+    on_episode: Callable[[list[RecordedStep]], None] | None = None,
 ) -> Evaluation:
     """Each environment plays a fixed share of the episodes, so that short ones are not over-counted."""
     owed = [(episodes + envs.count - 1 - index) // envs.count for index in range(envs.count)]
     finished: list[Episode] = []
     recent: deque[tuple[Frames, np.ndarray]] = deque(maxlen=max(RECENT_STEPS // envs.count, 1))
     history: History = None
-    moments: list[list[Moment]] = [[] for _ in owed]
-    cut_short = 0
+    moments: list[list[RecordedStep]] = [[] for _ in owed]
+    cut_short, rng = 0, None if deterministic else streams.generator("actions")
     envs.restart(streams)
     envs.steps, envs.finished = 0, []
     while any(owed):
@@ -100,8 +100,8 @@ def run_episodes(
         try:
             frames = {name: frame.copy() for name, frame in envs.observe().items()}
             starts = [length == 0 for length in envs.lengths]
-            stacks = push(history, frames, starts, obs_hist_len, state_size)
-            chosen, state = policy(stacks)
+            stacks = policy.push(history, frames, starts)
+            chosen, state = policy.act(stacks, rng)
             history = remember(stacks, state)
             recent.append((stacks, chosen))
             if on_step:
@@ -112,7 +112,7 @@ def run_episodes(
         for index, effect in enumerate(effects if on_episode else ()):
             if effect:
                 own = {name: frame[index] for name, frame in frames.items()}
-                moments[index].append(Moment(own, actions.to_env(chosen)[index], effect.reward))
+                moments[index].append(RecordedStep(own, actions.to_env(chosen)[index], effect.reward))
         if step_limit and max(envs.lengths) >= step_limit:
             for index, effect in enumerate(effects):
                 if effect and envs.lengths[index] >= step_limit:

@@ -5,10 +5,10 @@ import copy
 import numpy as np
 
 from rltf.distributed import world
-from rltf.memory.store import SKIPPED, StepStore
-from rltf.models.encoder import Encoder
-from rltf.models.running import RewardLimit
+from rltf.memory.store import SKIPPED, Store
 from rltf.monitoring.console import Console
+from rltf.policies.encoder import Encoder
+from rltf.policies.running import RewardLimit
 
 DEVIATIONS = 1000
 MOST_NAMED = 5
@@ -22,17 +22,17 @@ class OutlierNotes:
         self._note = console.note_own
         self._named: set[str] = set()
 
-    def check(self, memory: StepStore, rows: range, step: int, encoder: Encoder, rewards: RewardLimit | None) -> None:
+    def check(self, store: Store, rows: range, step: int, encoder: Encoder, rewards: RewardLimit | None) -> None:
         """Look through these rows, which follow the run's `step` and which the statistics have taken in."""
         if len(self._named) >= MOST_NAMED or not rows:
             return
-        reward, end = (column.ravel() for column in memory.effects_of(rows.start, rows.stop))
+        reward, end = (column.ravel() for column in store.effects_of(rows.start, rows.stop))
         if rewards and not rewards.usual:  # Nothing has been learned from yet, so these rows are all there is.
             rewards = copy.copy(rewards)
             rewards.largest = np.sort(np.append(np.abs(reward), rewards.largest))[-3:]
         cells = np.flatnonzero(rewards.is_outlier(reward))[:1].tolist() if rewards else []
         found = [(cell, REWARD, float(reward[cell])) for cell in cells]
-        for cell, name, value in found + encoder.outliers(memory.frames_of(rows.start, rows.stop), DEVIATIONS):
+        for cell, name, value in found + encoder.outliers(store.frames_of(rows.start, rows.stop), DEVIATIONS):
             if name not in self._named and len(self._named) < MOST_NAMED:
                 self._named.add(name)
                 at = step + world().size * np.count_nonzero(end[: cell + (name == REWARD)] != SKIPPED)

@@ -21,13 +21,16 @@ class Progress(Stateful):
         "next_eval",
         "longest_episode",
         "unsettled",
+        "rows_seen",
     )
 
-    def __init__(self, n_envs: int, callbacks: Callbacks) -> None:
-        self._n_envs, self._ranks, self.callbacks = n_envs, world(), callbacks
+    def __init__(self, n_envs: int) -> None:
+        self._n_envs, self._ranks, self.callbacks = n_envs, world(), Callbacks()
         self.step = 0  # of all ranks, as of the last hand-over
         self.unsettled = 0  # of those, the steps that a checkpoint from inside a round holds without their hand-over
         self.own_steps = 0  # this rank's share of those
+        self.rows_seen = 0  # of the store, as of the last hand-over
+        self.loaded_schedule_steps = 0  # of the run that the model came from, until `train` has reported a change
         self.target = 0  # train(steps=N) adds to it, so two calls end where one would
         self.last_eval = self.last_log = self.last_save = 0
         self.next_eval = 0  # Periodic evaluations before this step are skipped, to pay for a long one.

@@ -1,26 +1,24 @@
 """What becomes of a run's schedules when it is trained beyond their end."""
 
-from rltf.agents.core.algorithm import Algorithm
-from rltf.agents.core.config import AgentConfig
-from rltf.errors import UsageError
-from rltf.monitoring.console import Console
+from rltf.agents.core.parts import Parts
+from rltf.errors import UsageError, flag, label
 from rltf.schedules import RunSchedule, as_schedule
-from rltf.settings import flag, label
 
 
 class ScheduleLength:
-    def __init__(self, algorithm: Algorithm, config: AgentConfig, console: Console) -> None:
-        self._algorithm, self._config, self._console = algorithm, config, console
+    def __init__(self, parts: Parts) -> None:
+        self._learner, self._progress = parts.learner, parts.progress
+        self._config, self._console = parts.setup.config, parts.console
 
     def require_rates(self, target: int) -> None:
         """Refuse to train on at a learning rate or a clip range that its schedule has brought to zero."""
         config = self._config
-        if self._algorithm.frozen or target <= max(self._planned_steps, self._algorithm.step):
+        if self._learner.frozen or target <= max(self._planned_steps, self._progress.step):
             return
         covered = config.stretch_schedules or target <= config.schedule_steps
         spent = {
             name: schedule.value(0)
-            for name, (schedule, _) in self._algorithm.model.schedules.items()
+            for name, (schedule, _) in self._learner.model.schedules.items()
             if name.endswith(("lr", "clip_range"))
             and not (covered and isinstance(schedule, RunSchedule))
             and schedule.value(0) > 0 >= schedule.value(target - 1)
@@ -36,14 +34,14 @@ class ScheduleLength:
     @property
     def _planned_steps(self) -> int:
         """The steps that the schedules have run over so far."""
-        return (self._algorithm.step and self._algorithm.loaded_schedule_steps) or self._config.schedule_steps
+        return (self._progress.step and self._progress.loaded_schedule_steps) or self._config.schedule_steps
 
     def stretch(self, target: int) -> None:
         """Lengthen the schedules to a run of `target` steps if the settings allow it, and say what became of them."""
-        config, step, before = self._config, self._algorithm.step, self._planned_steps
+        config, step, before = self._config, self._progress.step, self._planned_steps
         if config.stretch_schedules:
             config.stretch_to(target)
-        after, self._algorithm.loaded_schedule_steps = config.schedule_steps, 0
+        after, self._progress.loaded_schedule_steps = config.schedule_steps, 0
         if not (step and config.schedules and target > step):
             return
         moves = [

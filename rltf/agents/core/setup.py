@@ -11,22 +11,21 @@ from typing import Any
 
 from rltf.agents.core.config import AgentConfig
 from rltf.distributed import world
-from rltf.envs.actions import ActionSpec
 from rltf.envs.atari import ATARI_SETTINGS, is_atari
 from rltf.envs.names import check_module_name, import_module, module_of, registered_id, resolve_env
-from rltf.envs.observations import ObservationSpec
 from rltf.envs.recipe import is_instance
-from rltf.errors import UsageError, require_extra
+from rltf.errors import UsageError, label, require_extra
 from rltf.optimizers import OptimizerConf
 from rltf.runs.config_file import ConfigFile
 from rltf.runs.directory import CONFIG
 from rltf.runs.presets import find_preset
 from rltf.runs.results import INCIDENTAL, show
 from rltf.runs.saved_run import SavedRun
-from rltf.settings import label
+from rltf.spaces.actions import ActionSpec
+from rltf.spaces.observations import ObservationSpec
 
 # Keywords that may hold Python objects, which only making an environment needs.
-ENV_OBJECTS = ("env", "env_kwargs", "wrapper", "eval_env", "eval_env_kwargs", "locate")
+ENV_OBJECTS = ("env", "env_kwargs", "eval_env", "eval_env_kwargs")
 # Those that even acting needs.
 ACTING_OBJECTS = ("model_type", "network")
 # These settings say what to import and look up, and so are checked before the layers below them are known.
@@ -61,7 +60,7 @@ class Setup:
         saved: SavedRun | None,
         note: Callable[[str], None],
     ) -> None:
-        self._agent_type, self._saved, self._note = agent_type, saved, note
+        self.agent_type, self._saved, self._note = agent_type, saved, note
         given, self.objects = self._sort_keywords(keywords)
         chosen, origins = self._lay_over_file(given, file)
         self.chosen, self.given = set(chosen), set(given)
@@ -185,7 +184,7 @@ class Setup:
         settings = self.config.model_dump(mode="json") | {
             "imports": list(dict.fromkeys([*self._saved_imports(), *self.config.imports]))
         }
-        return ConfigFile(settings, agent_name(self._agent_type), sorted({*self.objects, *self.missing}))
+        return ConfigFile(settings, agent_name(self.agent_type), sorted({*self.objects, *self.missing}))
 
     @property
     def env_name(self) -> str:
@@ -221,8 +220,8 @@ class Setup:
     def _lay_over_file(self, given: dict[str, Any], path: str | Path | None) -> tuple[dict[str, Any], dict[str, str]]:
         """The given settings over those of the config file, and for the latter, where they come from."""
         file, saved = ConfigFile.read(Path(path).expanduser()) if path else ConfigFile({}), self._saved
-        if file.agent not in ("", self._agent_type.name, agent_name(self._agent_type)):
-            raise UsageError(f"{path} holds settings for the agent {file.agent}, not {agent_name(self._agent_type)}")
+        if file.agent not in ("", self.agent_type.name, agent_name(self.agent_type)):
+            raise UsageError(f"{path} holds settings for the agent {file.agent}, not {agent_name(self.agent_type)}")
         self.missing = [
             name for name in (saved.config if saved else file).objects if name not in {*self.objects, *given}
         ]
@@ -247,11 +246,11 @@ class Setup:
     def _find_preset(self, choice: bool | str, env: str, draft: AgentConfig) -> tuple[str, dict[str, Any]]:
         atari = is_atari(env) and draft.atari_preprocessing
         env_id = getattr(getattr(self.objects.get("env"), "spec", None), "id", registered_id(env))
-        name, settings = find_preset(self._agent_type.name, choice, "atari" if atari else env_id)
+        name, settings = find_preset(self.agent_type.name, choice, "atari" if atari else env_id)
         if is_instance(made := self.objects.get("env")):
-            settings = self._agent_type.config_type.preset_for_instance(settings, getattr(made, "num_envs", 1))
+            settings = self.agent_type.config_type.preset_for_instance(settings, getattr(made, "num_envs", 1))
         elif draft.realtime:
-            settings = self._agent_type.config_type.preset_for_hardware(settings)
+            settings = self.agent_type.config_type.preset_for_hardware(settings)
         return name, (ATARI_SETTINGS if atari else {}) | settings
 
     def _network_settings(self, source: SavedRun) -> dict[str, Any]:
@@ -259,7 +258,7 @@ class Setup:
         theirs = source.checkpoint.state["config"]
         return {
             name: theirs[name]
-            for name in self._agent_type.config_type.fixed_by("network", "inherited")
+            for name in self.agent_type.config_type.fixed_by("network", "inherited")
             if name in theirs
         }
 
@@ -279,20 +278,21 @@ class Setup:
             return isinstance(value, dict) and not _survives_json(value)
         if name == "wrapper":
             return callable(value) or (isinstance(value, list | tuple) and any(map(callable, value)))
-        if name in ("env", "eval_env") or name in self._agent_type.config_type.model_fields:
-            return name in ("env", "eval_env", *self._agent_type.object_names) and not isinstance(value, str)
-        return name in self._agent_type.object_names
+        if name in ("env", "eval_env") or name in self.agent_type.config_type.model_fields:
+            return name in ("env", "eval_env", *self.agent_type.object_names) and not isinstance(value, str)
+        return name in self.agent_type.object_names
 
     def _require_objects(self, origin: str) -> None:
         for name in self.missing:
-            can_wait = name in ENV_OBJECTS or (self._saved and self._saved.acting_only and name not in ACTING_OBJECTS)
+            for_envs = name in (*ENV_OBJECTS, *self.agent_type.config_type.code_settings)
+            can_wait = for_envs or (self._saved and self._saved.acting_only and name not in ACTING_OBJECTS)
             if not (self._saved and can_wait):
                 raise UsageError(
                     f"{origin} comes from a run that was given its own {name} in Python; pass {name}= again"
                 )
 
     def _require_object_types(self) -> None:
-        base = self._agent_type.model_type
+        base = self.agent_type.model_type
         if not (isinstance(own := self.objects.get("model_type", base), type) and issubclass(own, base)):
             raise UsageError(f"model_type must be a subclass of {base.__name__}, not {own!r}")
         for name, conf in self.opt_confs.items():

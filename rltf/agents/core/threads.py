@@ -43,25 +43,25 @@ class TrainThread:
         if self._thread:
             self._thread.join()
 
-    def run_round(self, train: Work | None, collect: Callable[[], None], follows: int = 0) -> None:
+    def run_round(self, train: Work | None, collect: Callable[[], None], streamed_chunks: int = 0) -> None:
         """Returns when both are done. An error in either is raised here, with its own traceback.
 
-        Work that `follows` takes up this round's own steps, as the env thread announces them in that many pieces.
-        With only one there is nothing to do side by side, and the env thread spares itself the wait for the other.
+        With `streamed_chunks`, the work takes up this round's own steps as the env thread announces them. With only
+        one chunk there is nothing to do side by side, so the work runs on the env thread.
         """
         self.worked = self.waited = self._idle = 0.0
-        self._announcements = queue.SimpleQueue() if train and follows else None
+        self._announcements = queue.SimpleQueue() if train and streamed_chunks else None
         if train is None:
             return collect()
         start = time.perf_counter()
-        beside = self._thread is not None and follows != 1
-        self._work, self._started = train, beside or not follows
+        beside = self._thread is not None and streamed_chunks != 1
+        self._work, self._started = train, beside or not streamed_chunks
         self._entered.clear()
         self._done.clear()
         if beside:
             self._go.set()
             self._entered.wait()
-        elif not follows:
+        elif not streamed_chunks:
             self._do_work()
         self.waited = time.perf_counter() - start
         try:
@@ -77,12 +77,12 @@ class TrainThread:
         self.waited += time.perf_counter() - start
 
     def announce(self) -> None:
-        """On the env thread: another piece of the round is stored."""
+        """On the env thread: another chunk of the round is stored."""
         if self._announcements:
             self._announcements.put(True)
 
     def await_announcement(self) -> bool:
-        """On the train thread: wait for the next piece, if the work follows. False if it will never come."""
+        """On the train thread: wait for the next chunk, if steps are streamed. False if it will never come."""
         if not self._announcements:
             return not self.cancelled
         self.entering()

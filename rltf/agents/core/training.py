@@ -8,57 +8,48 @@ function of its settings alone, whichever thread is faster.
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
-from rltf.agents.core.algorithm import Algorithm
 from rltf.agents.core.archive import Archive
 from rltf.agents.core.clock_saves import ClockSaves
-from rltf.agents.core.collector import Collector
-from rltf.agents.core.config import AgentConfig
-from rltf.agents.core.environments import Environments
 from rltf.agents.core.eval_budget import affordable_limit, pause_after
 from rltf.agents.core.evaluation import Evaluation
+from rltf.agents.core.evaluator import Evaluator
 from rltf.agents.core.outliers import OutlierNotes
-from rltf.agents.core.progress import Progress
+from rltf.agents.core.parts import Parts
 from rltf.agents.core.schedule_length import ScheduleLength
 from rltf.agents.core.signals import DeferredSignals, exit_is_failure
 from rltf.agents.core.threads import TrainThread, one_blas_thread
 from rltf.distributed import world
 from rltf.envs.episodes import Episode
 from rltf.errors import RunError, UsageError
-from rltf.monitoring.console import Console
-from rltf.monitoring.monitor import Monitor
 from rltf.monitoring.statistics import info_column
 
 FIRST_STEPS = 100  # Wrong output within a new run's first steps is wrong input, and leaves nothing worth saving.
 
 
 class Training:
-    def __init__(
-        self,
-        algorithm: Algorithm,
-        config: AgentConfig,
-        collector: Collector,
-        archive: Archive,
-        monitor: Monitor,
-        evaluate: Callable[..., Evaluation],
-        environments: Environments,
-        progress: Progress,
-        console: Console,
-    ) -> None:
-        self._algorithm, self._config, self._collector, self._archive = algorithm, config, collector, archive
-        self._monitor, self._play, self._ranks = monitor, evaluate, world()
-        self._environments, self._progress, self._console = environments, progress, console
-        self._callbacks, self._signals = progress.callbacks, DeferredSignals(console.interject)
+    def __init__(self, parts: Parts, archive: Archive, evaluator: Evaluator) -> None:
+        self._config, self._archive, self._evaluator, self._ranks = parts.setup.config, archive, evaluator, world()
+        self._explorer, self._learner, self._memory, self._policy = (
+            parts.explorer,
+            parts.learner,
+            parts.memory,
+            parts.policy,
+        )
+        self._collector, self._environments, self._monitor = parts.collector, parts.environments, parts.monitor
+        self._progress, self._console = parts.progress, (console := parts.console)
+        self._callbacks, self._signals = parts.progress.callbacks, DeferredSignals(console.interject)
+        self._agent: Any = None  # only while `run` lasts, to pass to callbacks
         self._outliers = OutlierNotes(console)
         self.stop_requested = self.running = False
         self._torn = False  # an error ended a round halfway
         self._saved_here = False
-        self._schedules = ScheduleLength(algorithm, config, console)
-        self._clock_saves = ClockSaves(algorithm, config, archive, console)
+        self._schedules = ScheduleLength(parts)
+        self._clock_saves = ClockSaves(parts, archive)
 
-    def run(self, steps: int | None, callbacks: Any) -> None:
+    def run(self, steps: int | None, callbacks: Any, agent: Any) -> None:
         progress = self._progress
         if self.running:
             raise UsageError("train() cannot be called while this agent is training")
@@ -71,10 +62,11 @@ class Training:
         with together():
             self._begin(target)
         try:
+            self._agent = agent
             with self._signals, together(), one_blas_thread(), TrainThread(self._config.threaded) as thread:
                 self._run_rounds(thread)
         finally:
-            self.running = False
+            self.running, self._agent, self._collector.halted = False, None, bool
             self._collector.pause()
 
     def _begin(self, target: int) -> None:
@@ -85,7 +77,7 @@ class Training:
         self.mend()
         self._collector.resume()
         if progress.unsettled:
-            self._algorithm.hand_over(progress.step - progress.unsettled, progress.step)
+            self._publish(range(progress.step - progress.unsettled, progress.step))
             progress.unsettled = 0
         progress.target, self.stop_requested, self.running = target, False, True
         progress.own_steps = self._environments.training.steps
@@ -100,7 +92,7 @@ class Training:
     def score(self, episodes: int, **options: Any) -> Evaluation:
         """Evaluate at a cost that suits the run's length, also if episodes never end. `options` are `evaluate`'s."""
         limit = affordable_limit(self._config, self._progress.longest_episode)
-        return self._play(episodes, default_limit=limit, **options)
+        return self._evaluator.evaluate(episodes, default_limit=limit, **options)
 
     def mend(self) -> None:
         """After a round that an error ended halfway, keep its whole steps and updates, and start new episodes."""
@@ -132,7 +124,7 @@ class Training:
 
     def _round(self, thread: TrainThread) -> bool:
         """Returns False if a signal has ended the environment, and with it the run."""
-        algorithm, on_hardware, keep_steps = self._algorithm, self._config.on_hardware, self._callbacks.want("on_steps")
+        learner, on_hardware = self._learner, self._config.on_hardware
         envs, collector, target = self._environments.training, self._collector, self._progress.target
         last_step = target + self._config.longest_overrun(target)
 
@@ -142,19 +134,16 @@ class Training:
             self._clock_saves.after_step(envs)
             return self._signals.received is not None or envs.steps >= last_step
 
-        def take(rows: int) -> None:
-            collector.collect(rows, keep_steps, halted)
-
-        algorithm.make_room(target)
+        collector.keeps_steps, collector.halted = self._callbacks.want("on_steps"), halted
+        self._memory.make_room(self._memory.store.head + self._config.rows_to_go(self._progress.step, target))
         with self._watching_environments():
             self._clock_saves.prepare_round(envs)
         self._torn, self._saved_here = True, False
-        first_row, first_step = algorithm.memory.head, self._progress.step
         collector.take_steps()  # those of a round that failed
         try:
             with envs.own_random(), self._clock_saves.round():
-                learn = algorithm.learn if algorithm.can_learn() else None
-                thread.run_round(learn, lambda: algorithm.collect(take, thread), algorithm.follows)
+                learn = learner.learn if learner.can_learn(collector) else None
+                thread.run_round(learn, lambda: learner.collect(collector, thread), learner.streamed_chunks)
         except KeyboardInterrupt as interrupt:
             if not self._signals.stopping_cleanly or thread.failed or self._ranks.size > 1:
                 raise
@@ -163,8 +152,6 @@ class Training:
         if any(self._ranks.gather(collector.failure is not None)):
             return self._end_failed_round(collector.failure)
         episodes = self._hand_over()
-        rows = range(first_row, algorithm.memory.head)
-        self._outliers.check(algorithm.memory, rows, first_step, algorithm.encoder, algorithm.reward_limit)
         self._monitor.tick(thread.waited, thread.worked)
         if steps := collector.take_steps():
             self._call("on_steps", steps)
@@ -217,17 +204,28 @@ class Training:
         counts, finished = zip(
             *self._ranks.gather((envs.steps, list(map(progress.for_the_run, envs.finished)))), strict=True
         )
-        self._algorithm.hand_over(progress.step, sum(counts))
+        self._publish(range(progress.step, sum(counts)))
         progress.step, progress.own_steps, self._torn, envs.finished = sum(counts), envs.steps, False, []
         for text in envs.notes.values():
             self._console.note_own(text)
         episodes = sorted(itertools.chain(*finished), key=lambda episode: episode.step)
         if episodes:
             progress.longest_episode = max(progress.longest_episode, *(episode.length for episode in episodes))
-            self._algorithm.after_episodes(episodes)
+            self._learner.after_episodes(episodes)
             with self._archive.writing():
                 self._monitor.add_episodes(episodes)
         return episodes
+
+    def _publish(self, steps: range) -> None:
+        """Let the learner and the explorer take in these steps, and the rows that are new since the last hand-over."""
+        learner, store = self._learner, self._memory.store
+        rows = range(self._progress.rows_seen, store.head)
+        learner.hand_over(rows, steps)
+        self._explorer.hand_over(rows, learner.updates)
+        self._progress.rows_seen, self._policy.step = store.head, steps.stop
+        self._outliers.check(store, rows, steps.start, learner.encoder, learner.reward_limit)
+        while learner.recordings:
+            self._archive.record(steps.stop, *learner.recordings.pop(0))
 
     def _periodic_work(self) -> None:
         config, progress = self._config, self._progress
@@ -257,7 +255,7 @@ class Training:
         except KeyboardInterrupt:
             if not self._signals.stopping_cleanly:
                 raise
-        evaluation, failed = self._ranks.leaders((evaluation, failure is not None))
+        evaluation, failed = self._ranks.broadcast((evaluation, failure is not None))
         if failed:
             self._save_and_raise(failure)
         if not evaluation:
@@ -266,19 +264,20 @@ class Training:
         self._progress.next_eval = self._progress.step + pause_after(self._config, evaluation)
         with self._archive.writing():
             self._monitor.add_evaluation(self._progress.step, evaluation.scores)
-        self._algorithm.after_evaluation(evaluation)
+        self._learner.after_evaluation(evaluation)
         self._archive.keep_if_best(evaluation.return_mean, evaluation.step_limit, evaluation.cut_short > 0)
         self._call("on_eval", evaluation)
         return True
 
     def _log(self) -> None:
         self._progress.last_log, self._saved_here = self._progress.step, False
-        statistics = self._algorithm.statistics()
+        reference = self._learner.reference[0] if self._learner.reference else None
+        statistics = self._learner.statistics() | self._explorer.statistics(reference)
         for key in self._config.info_keys if self._monitor.episodes.count else ():
             if info_column(key) not in self._monitor.episodes.columns:
                 self._console.note(f"No episode's last info has had the key {key!r} so far.")
         with self._archive.writing():
-            row = self._monitor.log(self._progress.step, self._algorithm.updates, statistics)
+            row = self._monitor.log(self._progress.step, self._learner.updates, statistics)
         self._archive.show(row)
         self._console.table(row)
         self._call("on_log", row)
@@ -297,7 +296,7 @@ class Training:
             envs = self._environments.training
             with self._watching_environments():
                 envs.note_changes()
-                self._callbacks.call(hook, argument)
+                self._callbacks.call(hook, self._agent, argument)
                 envs.note_changes()
 
     @contextlib.contextmanager

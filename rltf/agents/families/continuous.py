@@ -7,16 +7,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from rltf.agents.families.off_policy import OffPolicyAgent, OffPolicyConfig
-from rltf.envs.actions import BoundedActions
-from rltf.envs.observations import Frames
+from rltf.agents.core.explorer import RunContext
+from rltf.agents.families.off_policy import OffPolicyAgent, OffPolicyConfig, OffPolicyExplorer
+from rltf.envs.episodes import Episode
 from rltf.errors import UsageError
 from rltf.exploration import ExplorationNoise, GaussianNoise, OrnsteinUhlenbeckNoise, ParameterNoise
 from rltf.exploration.parameter_noise import UPDATES_PER_ADAPTATION
+from rltf.memory import ReplayBuffer
 from rltf.models.actor_critic import ActorCriticSettings
+from rltf.policies.tanh import TanhPolicy
 from rltf.schedules import run_schedule
 from rltf.settings import Scheduled, Settings, setting
-from rltf.state import State
+from rltf.spaces.actions import BoundedActions
+from rltf.spaces.observations import Frames
+from rltf.state import State, get_state
 
 _LOW, _HIGH = np.array(-1, np.float32), np.array(1, np.float32)
 
@@ -49,105 +53,105 @@ class ContinuousConfig(NoiseSettings, ActorCriticSettings, OffPolicyConfig):
     pass
 
 
-class ContinuousAgent(OffPolicyAgent):
-    config_type = ContinuousConfig
-    action_type = BoundedActions
-    object_names = (*OffPolicyAgent.object_names, "actor_opt_conf", "critic_opt_conf", "action_noise")
+class NoisyExplorer(OffPolicyExplorer):
+    """Adds action noise to the policy's actions, perturbs its parameters, or both."""
 
-    def build(self) -> None:
-        super().build()
-        config, noise = self.config, self._make_noise()
+    def __init__(
+        self, config: ContinuousConfig, run: RunContext, memory: ReplayBuffer, noise: ExplorationNoise | None
+    ) -> None:
+        super().__init__(config, run)
+        assert isinstance(run.policy, TanhPolicy)
+        self._policy, self._actor, self._memory, self._batch_size = (
+            run.policy,
+            run.policy.actor,
+            memory,
+            config.batch_size,
+        )
         self.noises = [noise, *(copy.deepcopy(noise) for _ in range(config.n_envs - 1))] if noise else []
         for env, own in enumerate(self.noises):
-            own.bind(self.model.actions, self.streams.generator("action noise", env))
-        self._drawn: list[Any] = []
+            own.bind(run.policy.actions.size, run.streams.generator("action noise", env))
+        self._drawn: list[np.ndarray] = []
         self.param_noise = None
         if config.param_noise:
-            perturbable = self.model.acting.layout.mask("kernel", "bias", "head_kernel", "head_bias")
-            options = config.param_noise_spread, config.param_noise_distance, self.streams.generator("parameter noise")
+            perturbable = self._actor.network.layout.mask("kernel", "bias", "head_kernel", "head_bias")
+            options = config.param_noise_spread, config.param_noise_distance, run.streams.generator("parameter noise")
             self.param_noise = ParameterNoise(perturbable, config.n_envs, *options)
         self._perturbed: dict[int, Any] = {}  # by environment, for the actor now published
-
-    def policy_actions(self, stacks: Frames, rng: np.random.Generator, params: Any = None) -> np.ndarray:
-        """What the policy does before any noise is added."""
-        return self.actor.act(stacks, params=params)
+        self._updates = 0
 
     def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
-        group = self.collector.group
+        group = self.group
         if self.param_noise:
             actions = np.concatenate([self._perturbed_action(stacks, row, env) for row, env in enumerate(group)])
         else:
-            actions = self.policy_actions(stacks, self.explore_rng)
+            actions = self._policy.own_actions(stacks, self.rng)
         if not self.noises:
             return actions
         noise = np.array([own.sample(step) for own in self.noises[group.start : group.stop]], np.float32)
         self._drawn.append(noise)
         return np.minimum(np.maximum(actions + noise.reshape(len(actions), -1), _LOW), _HIGH)
 
-    def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
-        """With Gaussian noise of the current `noise_sigma`."""
-        actions = self.policy_actions(stacks, rng)
-        sigma = run_schedule(self.config.noise_sigma, self.config).value(self.step)
-        return np.clip(actions + rng.normal(0, sigma, actions.shape), -1, 1).astype(np.float32)
-
-    def end_episode(self, env: int) -> None:
+    def end_episode(self, env: int, row: int, episode: Episode | None) -> None:
         if self.noises:
             self.noises[env].reset()
         if self.param_noise:
             self.param_noise.reset(env)
             self._perturbed.pop(env, None)
 
-    def take_in(self, start: int, stop: int) -> None:
-        super().take_in(start, stop)
-        self.monitor.statistics.add_spread("action", self.memory.actions_of(start, stop))
+    def hand_over(self, rows: range, updates: int) -> None:
+        if not rows:
+            return
+        statistics, store, noise = self.run.statistics, self._memory.store, self.param_noise
+        statistics.add_spread("action", store.actions(store.cells(rows.start, rows.stop)))
         if self._drawn:
-            self.monitor.statistics.add_spread("noise", np.concatenate(self._drawn))
-        self._drawn, self._perturbed = [], {}
-        noise = self.param_noise
-        while noise and noise.adaptations < self.updates // UPDATES_PER_ADAPTATION:
-            stacks = self.memory.sample(self.config.batch_size, noise.rng).obs
-            distance = noise.adapt(self.actor.act(stacks), self.actor.act(stacks, params=self._perturb(noise.draw())))
-            self.monitor.statistics.add("param_noise_distance", distance)
+            statistics.add_spread("noise", np.concatenate(self._drawn))
+        self._drawn, self._perturbed, self._updates = [], {}, updates
+        while noise and noise.adaptations < updates // UPDATES_PER_ADAPTATION:
+            stacks = self._memory.sample(self._batch_size, noise.rng).obs
+            distance = noise.adapt(self._actor.act(stacks), self._actor.act(stacks, params=self._perturb(noise.draw())))
+            statistics.add("param_noise_distance", distance)
 
-    def statistics(self) -> dict[str, float]:
-        row = super().statistics()
-        if self.param_noise:
-            row["param_noise_spread"] = self.param_noise.spread
-            if self.reference:
-                actions = self.actor.act(self.reference[0], params=self._perturb(self.param_noise.draws[0]))
-                row |= {
-                    "reference_perturbed_mean": float(actions.mean()),
-                    "reference_perturbed_std": float(actions.std()),
-                }
+    def statistics(self, reference: Frames | None) -> dict[str, float]:
+        row = {"param_noise_spread": self.param_noise.spread} if self.param_noise else {}
+        if self.param_noise and reference:
+            actions = self._actor.act(reference, params=self._perturb(self.param_noise.draws[0]))
+            row |= {"reference_perturbed_mean": float(actions.mean()), "reference_perturbed_std": float(actions.std())}
         return row
 
     def state_dict(self) -> State:
-        noises = [noise.state_dict() for noise in self.noises]
-        return super().state_dict() | {
-            "noises": noises,
-            "param_noise": self.param_noise and self.param_noise.state_dict(),
-        }
+        idle = {"adaptations": self._updates // UPDATES_PER_ADAPTATION}  # in case a restore turns it on
+        noises = {"noises": get_state(self.noises), "param_noise": get_state(self.param_noise or idle)}
+        return super().state_dict() | noises
 
     def load_state_dict(self, state: Any) -> None:
         """The kind of noise may have changed since, so each takes what there is for it."""
-        super().load_state_dict({name: part for name, part in state.items() if name not in ("noises", "param_noise")})
+        super().load_state_dict({name: state[name] for name in self.saved})
         for noise, saved in zip(self.noises, state["noises"], strict=False):
             noise.load_state_dict(saved)
+        self._updates = state["param_noise"]["adaptations"] * UPDATES_PER_ADAPTATION
         if self.param_noise:
-            self.param_noise.load_state_dict(
-                state["param_noise"] or {"adaptations": self.updates // UPDATES_PER_ADAPTATION}
-            )
+            self.param_noise.load_state_dict(state["param_noise"])
 
     def _perturbed_action(self, stacks: Frames, row: int, env: int) -> np.ndarray:
         assert self.param_noise
         if env not in self._perturbed:
             self._perturbed[env] = self._perturb(self.param_noise.draws[env])
         own = {name: stack[row : row + 1] for name, stack in stacks.items()}
-        return self.policy_actions(own, self.explore_rng, self._perturbed[env])
+        return self._policy.own_actions(own, self.rng, self._perturbed[env])
 
     def _perturb(self, draw: np.ndarray) -> Any:
         assert self.param_noise
-        return self.actor.prepare(self.param_noise.perturb(self.actor.parameters, draw))
+        return self._actor.prepare(self.param_noise.perturb(self._actor.parameters, draw))
+
+
+class ContinuousAgent(OffPolicyAgent):
+    config_type = ContinuousConfig
+    action_type = BoundedActions
+    object_names = (*OffPolicyAgent.object_names, "actor_opt_conf", "critic_opt_conf", "action_noise")
+    config: ContinuousConfig
+
+    def build_explorer(self, run: RunContext) -> NoisyExplorer:
+        return NoisyExplorer(self.config, run, self.memory, self._make_noise())
 
     def _make_noise(self) -> ExplorationNoise | None:
         config = self.config

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from abc import abstractmethod
 from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
@@ -12,16 +10,22 @@ from typing import Any
 import numpy as np
 from pydantic import model_validator
 
+from rltf.agents.core.agent import Agent
+from rltf.agents.core.collector import Collector
 from rltf.agents.core.config import AgentConfig
 from rltf.agents.core.evaluation import RECENT_STEPS, Evaluation
+from rltf.agents.core.explorer import Explorer, RunContext
+from rltf.agents.core.learner import Learner
 from rltf.agents.core.threads import TrainThread
-from rltf.agents.families.replay import ReplayAgent
-from rltf.envs.observations import Frames
-from rltf.memory import PrioritizedReplayBuffer, ReplayBuffer, Transitions
-from rltf.models.learner import MOST_CALL_BYTES, Learned, Learner
-from rltf.models.running import RewardLimit
+from rltf.distributed import world
+from rltf.engine.updater import MOST_CALL_BYTES, UpdateResult
+from rltf.errors import label
+from rltf.memory import ReplayBuffer, Transitions
+from rltf.models import Model
+from rltf.policies.running import RewardLimit
 from rltf.schedules import run_schedule
-from rltf.settings import Count, Scheduled, label, setting
+from rltf.settings import Count, Scheduled, setting
+from rltf.spaces.observations import Frames
 
 UPDATES_PER_ROUND = 50
 MOST_ROUND_STEPS = 200  # when they are not given
@@ -68,167 +72,178 @@ class OffPolicyConfig(AgentConfig):
         return int(_exact(self.update_target_freq) / _exact(self.train_freq)) or self.own_target_period
 
     @property
+    def round_rows(self) -> int:
+        if self.realtime:
+            return self.round_steps or max(self.memory_size // 4, 1)
+        steps = self.round_steps or min(UPDATES_PER_ROUND * self.train_freq, MOST_ROUND_STEPS)
+        return math.ceil(steps / self.total_envs)
+
+    @property
     def own_target_period(self) -> int:
         return 1
 
 
-class OffPolicyAgent(ReplayAgent):
-    """A subclass names its config, model and kind of action, and says how it explores."""
+class ReplayLearner(Learner):
+    """Each step earns a share of an update. The train thread makes the updates in the next round."""
 
-    config_type = OffPolicyConfig
-    saved: tuple[str, ...] = (
-        *ReplayAgent.saved,
-        "updates",
-        "owed",
-        "train_from",
-        "rows_seen",
-        "reference",
-        "draws",
-        "explore_rng",
-        "reward_limit",
-    )
+    saved = (*Learner.saved, "owed", "train_from", "reference", "draws", "reward_limit")
+    config: OffPolicyConfig
+    memory: ReplayBuffer
     reward_limit: RewardLimit
 
-    def build(self) -> None:
-        config = self.config
-        self.learner = Learner(self.model, self.encoder, target_period=config.target_period)
-        self.explore_rng = self.streams.generator("exploration")
-        self.updates = self.draws = 0
+    def __init__(self, config: OffPolicyConfig, model: Model, memory: ReplayBuffer, run: RunContext) -> None:
+        super().__init__(config, model, memory, run, config.target_period)
         self.reward_limit = RewardLimit(config.clip_rewards)
-        self._ahead: tuple[Any, tuple[Any, Any]] | None = None  # batches, with the version of the buffer they are from
-        self._drawn_all = False
         self.owed = (0, 1)  # updates, as an exact fraction
-        self.train_from = 0  # the step at which the buffer was last empty
-        self.rows_seen = 0
-        self.reference: tuple[Frames, np.ndarray] | None = None  # a batch fixed at the start of training
-        self._learned: list[tuple[Learned, Any]] = []  # with the cells that each call drew
+        self.draws = self.train_from = 0  # the latter is the step at which the buffer was last empty
+        self._prefetched: tuple[Any, tuple[Any, Any]] | None = None  # batches, after the store's version
+        self._drawn_all = False
+        self._results: list[tuple[UpdateResult, np.ndarray]] = []  # with the cells that each call drew
         self._beta = run_schedule(config.prioritized_beta, config)
-        self._random_until = 0 if config.load_model else config.start_train
         self._steps_per_update = _exact(config.train_freq)
-        stack_bytes = config.obs_hist_len * self.environments.observations.nbytes
-        per_round = (
-            UPDATES_PER_ROUND
-            if config.realtime
-            else math.ceil(self.round_rows * config.total_envs / self._steps_per_update)
-        )
-        calls = math.ceil(per_round / max(MOST_CALL_BYTES // (2 * stack_bytes * config.batch_size), 1))
-        self._call_updates = math.ceil(per_round / calls)
+        per_round = math.ceil(config.round_rows * config.total_envs / self._steps_per_update)
+        per_round = UPDATES_PER_ROUND if config.realtime else per_round
+        batch_bytes = 2 * config.obs_hist_len * run.policy.observations.nbytes * config.batch_size
+        self._call_updates = math.ceil(per_round / math.ceil(per_round / max(MOST_CALL_BYTES // batch_bytes, 1)))
 
-    @abstractmethod
+    def can_learn(self, collector: Collector) -> bool:
+        self.memory.publish()  # The hand-over has, unless the buffer was restored or cut since.
+        self._drawn_all = False
+        if self.memory.reader.reward_bounds != self.reward_limit.bounds:
+            self.memory.reader.reward_bounds, self._prefetched = self.reward_limit.bounds, None
+        return self.owed[0] >= self.owed[1] and self.memory.can_sample()
+
+    def collect(self, collector: Collector, thread: TrainThread) -> None:
+        """With time to spare, also draw the next round's first batches, unless they depend on this one's priorities."""
+        super().collect(collector, thread)
+        if thread.busy and self._drawn_all and not self.config.prioritized:
+            self.memory.publish()
+            self._prefetched = self.store.version, self._draw_batches()
+
+    def learn(self, thread: TrainThread) -> None:
+        while self.owed[0] >= self.owed[1] and not thread.cancelled:
+            count = min(self.owed[0] // self.owed[1], self._call_updates)
+            ahead, self._prefetched = self._prefetched, None
+            batches, cells = ahead[1] if ahead and ahead[0] == self.store.version else self._draw_batches()
+            self.draws += 1
+            self._drawn_all = self.owed[0] // self.owed[1] == count
+            self._results.append((self.updater.update(batches, count, self.run.progress.step, thread.entering), cells))
+            self.owed = (self.owed[0] - count * self.owed[1], self.owed[1])
+            self.updates += count
+
+    def hand_over(self, rows: range, steps: range) -> None:
+        self.publish([result for result, _ in self._results], steps.stop)
+        for result, cells in self._results:
+            if result.errors is not None:
+                self.memory.sampler.reprioritize(cells[: result.updates], result.errors)
+        self._results = []
+        self.memory.publish()
+        if rows:
+            self.take_in(rows)
+        if (trainable := steps.stop - max(steps.start, self.train_from + self.config.start_train)) > 0:
+            self.owed = (Fraction(*self.owed) + trainable / self._steps_per_update).as_integer_ratio()
+            if self.reference is None and self.memory.can_sample():
+                self.reference = self.memory.sample(REFERENCE_BATCH, self.run.streams.generator("reference"))[:2]
+
+    def take_in(self, rows: range) -> None:
+        """At the hand-over, update the normalisers with the round's rows."""
+        self.reward_limit.update(self.store.effects_of(rows.start, rows.stop)[0])
+        if self.encoder.normalizes:
+            self.encoder.update(self.store.frames_of(rows.start, rows.stop))
+
+    def forget_experience(self) -> None:
+        self.owed, self.train_from = (0, 1), self.run.progress.step
+
+    def after_evaluation(self, evaluation: Evaluation) -> None:
+        stacks, actions = zip(*evaluation.recent, strict=True)
+        joined = {name: np.concatenate([stack[name] for stack in stacks]) for name in stacks[0]}
+        self.run.statistics.add("eval_q_mean", self._mean_q(joined, np.concatenate(actions)))
+
+    def statistics(self) -> dict[str, float]:
+        row = {"prioritized_beta": self._beta.value(self.run.progress.step)} if self.config.prioritized else {}
+        if self.reference is not None:
+            store = self.store
+            cells = store.cells(max(store.first_whole, store.head - RECENT_STEPS), store.head).ravel()[-RECENT_STEPS:]
+            row["recent_q_mean"] = self._mean_q(store.stacks(cells), store.actions(cells)) if store.head else math.nan
+            reference = Transitions(self.actor.inputs(self.reference[0]), self.reference[1], None, None, None)
+            row |= {name: float(value) for name, value in self.model.statistics(reference).items()}
+        return row | super().statistics()
+
+    def _draw_batches(self) -> tuple[Any, np.ndarray]:
+        """The batches are a function of the published buffer and the number of draws so far."""
+        shape, rng = (self._call_updates, self.config.batch_size), self.run.streams.generator("sampling", self.draws)
+        cells, batches = self.memory.sampler.draw(shape, rng, self._beta.value(self.run.progress.step))
+        if draws := self.model.noise_draws:  # Drawn here, it is the same under every engine.
+            batches = batches._replace(noise=rng.standard_normal((*shape, draws, self.model.action_dim), np.float32))
+        return self.updater.load(batches), cells
+
+    def _mean_q(self, stacks: Frames, actions: np.ndarray) -> float:
+        return float(np.mean(self.model.q_value(self.actor.inputs(stacks), actions)))
+
+
+class OffPolicyExplorer(Explorer):
+    """Takes uniformly random actions until `start_train`, and then `noisy_actions`, or `own_noisy_actions` if set."""
+
+    own_noisy_actions: Callable[[Frames, int], np.ndarray] | None = None
+
+    def __init__(self, config: OffPolicyConfig, run: RunContext) -> None:
+        super().__init__(run)
+        self.group = range(0)  # the environments that it is choosing for
+        self._random_until = 0 if config.load_model else config.start_train
+
+    def explore(self, stacks: Frames, step: int, group: range) -> np.ndarray:
+        self.group, actions = group, self.run.policy.actions
+        if step < self._random_until and not self.pretrained:
+            return actions.as_executed(actions.uniform(self.rng, stacks))
+        return actions.as_executed((self.own_noisy_actions or self.noisy_actions)(stacks, step))
+
     def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
-        """The exploring policy, once the random steps are over."""
+        return self.run.policy.act(stacks, self.rng)[0]
 
-    @abstractmethod
-    def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
-        """The stochastic policy for `predict` and `evaluate`. It must leave training's state alone."""
 
-    def act(self, stacks: Frames, rng: np.random.Generator | None = None) -> tuple[np.ndarray, None]:
-        return self.actor.act(stacks) if rng is None else self.sample_actions(stacks, rng), None
+class OffPolicyAgent(Agent):
+    """A subclass names its config, model and kind of action.
 
-    @property
-    def round_rows(self) -> int:
-        config = self.config
-        if config.realtime:
-            return self.longest_episode
-        steps = config.round_steps or min(UPDATES_PER_ROUND * config.train_freq, MOST_ROUND_STEPS)
-        return math.ceil(steps / config.total_envs)
+    To explore in its own way, it supplies `noisy_actions` and `sample_actions`, or builds another explorer.
+    """
+
+    config_type = OffPolicyConfig
+    config: OffPolicyConfig
+    memory: ReplayBuffer
+    explorer: OffPolicyExplorer
 
     def build_memory(self) -> ReplayBuffer:
         config, actions = self.config, self.environments.actions
-        prioritized = functools.partial(PrioritizedReplayBuffer, alpha=config.prioritized_alpha)
-        size, spare_rows = self.buffer_size()
-        return (prioritized if config.prioritized else ReplayBuffer)(
-            size,
+        return ReplayBuffer(
+            math.ceil(config.memory_size / world().size),
             self.environments.observations.zeros(config.n_envs),
             np.zeros((config.n_envs, *actions.shape), actions.dtype),
             obs_hist_len=config.obs_hist_len,
             n_step=config.n_step,
             gamma=config.gamma,
             clip_rewards=config.clip_rewards,
-            spare_rows=spare_rows,
+            spare_rows=config.round_rows,
+            alpha=config.prioritized_alpha if config.prioritized else None,
+            allocate=False,
         )
 
-    def explore(self, stacks: Frames, step: int) -> np.ndarray:
-        actions = self.environments.actions
-        if step < self._random_until and not self.pretrained:
-            return actions.as_executed(actions.uniform(self.explore_rng, stacks))
-        return actions.as_executed(self.noisy_actions(stacks, step))
+    def build_learner(self, run: RunContext) -> ReplayLearner:
+        return ReplayLearner(self.config, self.model, self.memory, run)
 
-    def can_learn(self) -> bool:
-        self.memory.publish()  # The hand-over has, unless the buffer was restored or cut since.
-        self._drawn_all = False
-        if self.memory.reward_bounds != self.reward_limit.bounds:
-            self.memory.reward_bounds, self._ahead = self.reward_limit.bounds, None
-        return self.owed[0] >= self.owed[1] and self.memory.can_sample()
+    def build_explorer(self, run: RunContext) -> OffPolicyExplorer:
+        return OffPolicyExplorer(self.config, run)
 
-    def learn(self, thread: TrainThread) -> None:
-        while self.owed[0] >= self.owed[1] and not thread.cancelled:
-            count = min(self.owed[0] // self.owed[1], self._call_updates)
-            ahead, self._ahead = self._ahead, None
-            batches, cells = ahead[1] if ahead and ahead[0] == self.memory.version else self._draw_batches()
-            self.draws += 1
-            self._drawn_all = self.owed[0] // self.owed[1] == count
-            self._learned.append((self.learner.learn(batches, count, self.step, thread.entering), cells))
-            self.owed = (self.owed[0] - count * self.owed[1], self.owed[1])
-            self.updates += count
+    def build(self) -> None:
+        self.explore_rng = self.explorer.rng
+        if type(self).noisy_actions is not OffPolicyAgent.noisy_actions:
+            self.explorer.own_noisy_actions = self.noisy_actions
+        if type(self).sample_actions is not OffPolicyAgent.sample_actions:
+            self.policy.own_sampler = self.sample_actions
 
-    def collect(self, take: Callable[[int], None], thread: TrainThread) -> None:
-        """With time to spare, also draw the next round's first batches, unless they depend on this one's priorities."""
-        take(self.round_rows)
-        if thread.busy and self._drawn_all and not self.config.prioritized:
-            self.memory.publish()
-            self._ahead = self.memory.version, self._draw_batches()
+    def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
+        """Return the actions to explore with, once the random steps are over. Draw from `self.explore_rng`."""
+        return self.explorer.noisy_actions(stacks, step)
 
-    def hand_over(self, last_step: int, step: int) -> None:
-        memory = self.memory
-        self.publish_learned([learned for learned, _ in self._learned], step)
-        for learned, cells in self._learned:
-            if learned.errors is not None:
-                memory.reprioritize(cells[: learned.updates], learned.errors)
-        self._learned = []
-        memory.publish()
-        if memory.head > self.rows_seen:
-            self.take_in(self.rows_seen, memory.head)
-            self.rows_seen = memory.head
-        trainable = step - max(last_step, self.train_from + self.config.start_train)
-        if trainable > 0:
-            self.owed = (Fraction(*self.owed) + trainable / self._steps_per_update).as_integer_ratio()
-            if self.reference is None and memory.can_sample():
-                self.reference = memory.sample(REFERENCE_BATCH, self.streams.generator("reference"))[:2]
-
-    def take_in(self, start: int, stop: int) -> None:
-        """At the hand-over, update the statistics with the round's rows."""
-        self.reward_limit.update(self.memory.effects_of(start, stop)[0])
-        if self.encoder.normalizes:
-            self.encoder.update(self.memory.frames_of(start, stop))
-
-    def forget_experience(self) -> None:
-        self.owed, self.train_from, self.rows_seen = (0, 1), self.step, 0
-
-    def after_evaluation(self, evaluation: Evaluation) -> None:
-        stacks, actions = zip(*evaluation.recent, strict=True)
-        joined = {name: np.concatenate([stack[name] for stack in stacks]) for name in stacks[0]}
-        self.monitor.statistics.add("eval_q_mean", self._mean_q(joined, np.concatenate(actions)))
-
-    def statistics(self) -> dict[str, float]:
-        row = {"prioritized_beta": self._beta.value(self.step)} if self.config.prioritized else {}
-        if self.reference is not None:
-            row["recent_q_mean"] = self._mean_q(*self.memory.recent(RECENT_STEPS)) if self.memory.head else math.nan
-            reference = Transitions(self.inputs(self.reference[0]), self.reference[1], None, None, None)
-            row |= {name: float(value) for name, value in self.model.statistics(reference).items()}
-        return row | super().statistics()
-
-    def _draw_batches(self) -> tuple[Any, Any]:
-        """A function of the published buffer and the number of draws so far."""
-        shape, rng = (self._call_updates, self.config.batch_size), self.streams.generator("sampling", self.draws)
-        if self.config.prioritized:
-            cells, weights = self.memory.draw(shape, rng, self._beta.value(self.step))
-            batches = self.memory.transitions(cells)._replace(weight=weights)
-        else:
-            cells, batches = None, self.memory.sample(shape, rng)
-        if draws := self.model.noise_draws:  # Drawn here, it is the same under every engine.
-            batches = batches._replace(noise=rng.standard_normal((*shape, draws, self.model.actions), np.float32))
-        return self.learner.load(batches), cells
-
-    def _mean_q(self, stacks: Frames, actions: np.ndarray) -> float:
-        return float(np.mean(self.model.q_value(self.inputs(stacks), actions)))
+    def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
+        """Return random actions for `predict` and `evaluate`, leaving training's state alone."""
+        return self.policy.sample_actions(stacks, rng)

@@ -10,26 +10,30 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import model_validator
 
+from rltf.agents.core.collector import Collector
 from rltf.agents.core.config import LONG_EPISODE
+from rltf.agents.core.explorer import RunContext
 from rltf.agents.core.threads import TrainThread
-from rltf.agents.families.policy import PolicyAgent, PolicyConfig
-from rltf.envs.observations import Frames
-from rltf.errors import UsageError
+from rltf.agents.families.policy_gradient import PolicyGradientAgent, PolicyGradientConfig, PolicyGradientLearner
+from rltf.distributed import world
+from rltf.engine.minibatches import shuffle
+from rltf.engine.tracing import map_arrays
+from rltf.engine.updater import UpdateResult
+from rltf.errors import UsageError, label
 from rltf.machine import require_memory
-from rltf.memory.rollouts import Rollout, RolloutStore
+from rltf.memory import Memory
+from rltf.memory.rollouts import Rollout, read_rollout
 from rltf.memory.store import SKIPPED
-from rltf.models.learner import Learned, Learner
-from rltf.models.minibatches import shuffle
-from rltf.models.on_policy import Assessed, OnPolicyModel, OnPolicySettings, Stream
-from rltf.models.tracing import map_arrays
+from rltf.models.on_policy import EvaluatedSteps, OnPolicyModel, OnPolicySettings, RewardStream
 from rltf.networks.ops import NumpyOps
-from rltf.settings import Count, label, setting
+from rltf.settings import Count, setting
+from rltf.spaces.observations import Frames
 
-PICTURES_PER_PIECE = 128
+IMAGES_PER_CHUNK = 128
 ROLLOUT_COPIES = 3  # of its stacks, at the peak: in pieces, joined, and in TensorFlow
 
 
-class OnPolicyConfig(OnPolicySettings, PolicyConfig):
+class OnPolicyConfig(OnPolicySettings, PolicyGradientConfig):
     """Rollouts"""
 
     n_steps: Count = setting(0, "steps of each environment in a rollout; 0 for 2,048 in all, at least 32 each", ge=0)
@@ -77,6 +81,11 @@ class OnPolicyConfig(OnPolicySettings, PolicyConfig):
         return self.n_steps or max(math.ceil(2048 / self.total_envs), 32)
 
     @property
+    def round_rows(self) -> int:
+        longest_episode = self.longest_episode or max(LONG_EPISODE, self.max_episode_steps, self.rollout_rows)
+        return longest_episode if self.realtime else self.rollout_rows
+
+    @property
     def unroll(self) -> int | None:
         """Steps in each of a minibatch's sequences, or None without recurrence."""
         rows = self.rollout_rows
@@ -90,69 +99,49 @@ class OnPolicyConfig(OnPolicySettings, PolicyConfig):
         return self.batch_size or math.ceil(self.rollout_rows / length) * length * (self.n_envs - self.test_envs)
 
 
-class Lesson(NamedTuple):
+class RolloutResult(NamedTuple):
     """What the train thread made of the rollout that starts at `row`."""
 
     row: int
-    steps: Assessed
-    streams: list[Stream]
+    steps: EvaluatedSteps
+    streams: list[RewardStream]
     measured: dict[str, float]
-    learned: Learned | None
+    updates: UpdateResult | None
 
 
-class OnPolicyAgent(PolicyAgent):
-    """A round is one rollout. A subclass names its config and its model.
+class RolloutLearner(PolicyGradientLearner):
+    """A round is one rollout. The train thread evaluates its chunks as they come, and learns when the last is there.
 
-    The train thread assesses the rollout's pieces as they come, and learns when the last is there. With `overlap` it
-    does both for the rollout before, and need not wait.
+    With `overlap` it does both for the rollout before, and need not wait.
 
     With `realtime` a round is an episode, and the train thread learns from the rollouts that are whole by its end:
     before the next episode starts, or else, with `overlap` or where the episode goes on, beside the next round.
     """
 
-    config_type = OnPolicyConfig
-    saved: tuple[str, ...] = (*PolicyAgent.saved, "rows_learned", "rows_seen", "shuffle_rng")
+    saved: tuple[str, ...] = (*PolicyGradientLearner.saved, "shuffle_rng")
+    config: OnPolicyConfig
     model: OnPolicyModel
 
-    def build(self) -> None:
-        super().build()
-        config = self.config
-        self.frozen = config.freeze
+    def __init__(self, config: OnPolicyConfig, model: OnPolicyModel, memory: Memory, run: RunContext) -> None:
+        super().__init__(config, model, memory, run)
+        self.frozen, self.shuffle_rng, self._rows = (
+            config.freeze,
+            run.streams.generator("shuffling"),
+            config.rollout_rows,
+        )
         if self.frozen:
-            self.console.note("This run is frozen, so nothing learns; --no-freeze (freeze=False) trains it again.")
-        self.learner, self.shuffle_rng = Learner(self.model, self.encoder), self.streams.generator("shuffling")
-        self.rows_learned = self.rows_seen = 0
+            run.note("This run is frozen, so nothing learns; --no-freeze (freeze=False) trains it again.")
         self._trained_envs = np.arange(config.n_envs - config.test_envs)
-        self._lessons: list[Lesson] = []
+        self._results: list[RolloutResult] = []
         self._rows_to_learn = range(0)  # the first rows of the rollouts to learn from in this round
         self._first_row = 0  # of the rollout that this round collects
 
-    @property
-    def round_rows(self) -> int:
-        return self.config.rollout_rows
-
-    @property
-    def longest_episode(self) -> int:
-        """With `realtime`, the most steps in one round."""
-        return self.config.longest_episode or max(LONG_EPISODE, self.config.max_episode_steps, self.round_rows)
-
-    def build_memory(self) -> RolloutStore:
-        config, layout = self.config, self.store_layout(behaviour=self.config.overlap or self.config.realtime)
-        if config.test_envs >= config.n_envs:
-            raise UsageError(f"{label('test_envs')} must be less than {label('n_envs')}, which is {config.n_envs}")
-        stacks = self.round_rows * config.obs_hist_len * config.n_envs * self.environments.observations.nbytes
-        require_memory(ROLLOUT_COPIES * stacks, "a rollout", f"lower {label('n_steps')} or {label('n_envs')}")
-        rows = (1 + config.overlap) * self.round_rows + config.obs_hist_len + 2
-        if config.realtime:
-            return RolloutStore(rows + 2 * self.longest_episode, **layout, sized_by="longest_episode")
-        return RolloutStore(rows, **layout, sized_by="n_steps")
-
-    def can_learn(self) -> bool:
+    def can_learn(self, collector: Collector) -> bool:
         if self.config.realtime:
-            return self._can_learn_on_hardware()
-        self.collector.look()  # A restored buffer lacks the frame after its last step.
-        head, rows, oldest = self.memory.head, self.round_rows, max(self.rows_learned, self.memory.first_whole)
-        self.follows = 0 if self.config.overlap else len(self._pieces(rows))
+            return self._can_learn_on_hardware(collector)
+        collector.store_next_frames()  # A restored buffer lacks the frame after its last step.
+        head, rows, oldest = self.store.head, self._rows, max(self.rows_learned, self.store.first_whole)
+        self.streamed_chunks = 0 if self.config.overlap else len(self._chunks(rows))
         if self.config.overlap and head - rows >= oldest:
             self._first_row, self._rows_to_learn = head, range(head - rows, head, rows)
             return True
@@ -160,15 +149,15 @@ class OnPolicyAgent(PolicyAgent):
         self._rows_to_learn = range(self._first_row, self._first_row + rows, rows)
         return not self.config.overlap
 
-    def collect(self, take: Callable[[int], None], thread: TrainThread) -> None:
+    def collect(self, collector: Collector, thread: TrainThread) -> None:
         if self.config.realtime:
-            return self._collect_episode(take, thread)
-        for _, stop in self._pieces(self.round_rows):
-            take(max(self._first_row + stop - self.memory.head, 0))
+            return self._collect_episode(collector, thread)
+        for _, stop in self._chunks(self._rows):
+            collector.collect(max(self._first_row + stop - self.store.head, 0))
             if thread.failed:
                 return
-            self.collector.look()
-            if self.memory.head < self._first_row + stop:
+            collector.store_next_frames()
+            if self.store.head < self._first_row + stop:
                 return
             thread.announce()
 
@@ -177,79 +166,99 @@ class OnPolicyAgent(PolicyAgent):
             return
         stored = (lambda: not thread.cancelled) if self.config.realtime else thread.await_announcement
         for row in self._rows_to_learn:
-            if steps := self.assess(row, self.round_rows, stored):
+            if steps := self.evaluate_steps(row, self._rows, stored):
                 self._learn_rollout(row, steps, thread)
-                self.rows_learned = row + self.round_rows
+                self.rows_learned = row + self._rows
 
-    def hand_over(self, last_step: int, step: int) -> None:
-        for lesson in self._lessons:
-            self.publish(lesson, step)
-        self._lessons = []
-        if self.memory.head > self.rows_seen:
-            frames = self.memory.frames_of(self.rows_seen, self.memory.head, self._trained_envs)
-            self.rows_seen = self.memory.head
-            self.take_in(frames)
+    def hand_over(self, rows: range, steps: range) -> None:
+        for result in self._results:
+            self.publish_rollout(result, steps.stop)
+        self._results = []
+        if rows:
+            self.take_in(self.store.frames_of(rows.start, rows.stop, self._trained_envs))
 
-    def publish(self, lesson: Lesson, step: int) -> None:
-        if lesson.learned:
-            self.publish_learned([lesson.learned], step)
-            self.updates += lesson.learned.updates
-        for name, value in lesson.measured.items():
-            self.monitor.statistics.add(name, value)
+    def publish_rollout(self, result: RolloutResult, step: int) -> None:
+        if result.updates:
+            self.publish([result.updates], step)
+            self.updates += result.updates.updates
+        for name, value in result.measured.items():
+            self.run.statistics.add(name, value)
 
     def take_in(self, frames: Frames) -> None:
-        """At the hand-over, update the statistics with the round's frames."""
+        """At the hand-over, update the normalisers with the round's frames."""
         if self.encoder.normalizes and not self.frozen:
             self.encoder.update(frames)
 
-    def forget_experience(self) -> None:
-        self.rows_learned = self.rows_seen = 0
-
     def rollout(self, row: int, length: int) -> Rollout:
-        """Of the environments that are trained on."""
-        return self.memory.rollout(row * self.config.n_envs + self._trained_envs, length)
+        """Read the steps of the environments that are trained on."""
+        return read_rollout(self.store, row * self.config.n_envs + self._trained_envs, length)
 
-    def assess(self, row: int, length: int, stored: Callable[[], bool] = lambda: True) -> Assessed | None:
-        """Assess `length` rows, piece by piece. `stored` waits for the next piece; None means that it never came."""
-        pieces = []
-        for start, stop in self._pieces(length):
+    def evaluate_steps(self, row: int, length: int, stored: Callable[[], bool] = lambda: True) -> EvaluatedSteps | None:
+        """Evaluate `length` rows in chunks. `stored` waits for the next chunk; None means that it never came."""
+        chunks = []
+        for start, stop in self._chunks(length):
             if not stored():
                 return None
             rollout = self.rollout(row + start, stop - start)
-            pieces.append(self.model.assess(rollout, self.encoder(NumpyOps(), rollout.obs, self.encoder.affine)))
-        return pieces[0] if len(pieces) == 1 else map_arrays(lambda *parts: np.concatenate(parts), *pieces)
+            chunks.append(
+                self.model.evaluate_steps(rollout, self.encoder(NumpyOps(), rollout.obs, self.encoder.affine))
+            )
+        return chunks[0] if len(chunks) == 1 else map_arrays(lambda *parts: np.concatenate(parts), *chunks)
 
-    def _pieces(self, length: int) -> list[tuple[int, int]]:
-        """Small networks are assessed in one go: it takes them less time than the threads would lose to the GIL."""
-        rows = math.ceil(PICTURES_PER_PIECE / self.config.n_envs) if self.encoder.shape.images else self.round_rows
+    def _chunks(self, length: int) -> list[tuple[int, int]]:
+        """Vectors make one chunk: evaluating them takes less time than the threads would lose to the GIL."""
+        rows = math.ceil(IMAGES_PER_CHUNK / self.config.n_envs) if self.encoder.shape.images else self._rows
         return list(itertools.pairwise([*range(0, length, rows), length]))
 
-    def _learn_rollout(self, row: int, steps: Assessed, thread: TrainThread) -> None:
+    def _learn_rollout(self, row: int, steps: EvaluatedSteps, thread: TrainThread) -> None:
         config, model = self.config, self.model
-        if not all(self.ranks.gather(bool((steps.end != SKIPPED).any()))):
+        if not all(world().gather(bool((steps.end != SKIPPED).any()))):
             return
-        streams, learned = model.reward_streams(steps, learning=not self.frozen), None
+        streams, updates = model.reward_streams(steps, learning=not self.frozen), None
         samples, measured = model.samples(steps, streams)
         if not self.frozen:
             batches = shuffle(samples, steps.end, config.update_size, config.n_epochs, config.unroll, self.shuffle_rng)
-            learned = self.learner.learn(self.learner.load(batches), len(batches.picks), self.step, thread.entering)
-        self._lessons.append(Lesson(row, steps, streams, measured, learned))
+            loaded = self.updater.load(batches)
+            updates = self.updater.update(loaded, len(batches.picks), self.run.progress.step, thread.entering)
+        self._results.append(RolloutResult(row, steps, streams, measured, updates))
 
-    def _can_learn_on_hardware(self) -> bool:
-        oldest_safe = self.memory.head - self.longest_episode - self.round_rows  # that this round leaves whole
-        self.rows_learned = max(self.rows_learned, self.memory.first_whole, oldest_safe)
-        self.follows = 0 if self.config.overlap or self.environments.training.lengths[0] else 1
-        self._rows_to_learn = self._whole_rollouts(self.memory.head - 1)  # The newest step lacks the frame after it.
-        return bool(self.follows or self._rows_to_learn)
+    def _can_learn_on_hardware(self, collector: Collector) -> bool:
+        oldest_safe = self.store.head - self.config.round_rows - self._rows  # that this round leaves whole
+        self.rows_learned = max(self.rows_learned, self.store.first_whole, oldest_safe)
+        self.streamed_chunks = 0 if self.config.overlap or collector.in_episode else 1
+        self._rows_to_learn = self._whole_rollouts(self.store.head - 1)  # The newest step lacks the frame after it.
+        return bool(self.streamed_chunks or self._rows_to_learn)
 
-    def _collect_episode(self, take: Callable[[int], None], thread: TrainThread) -> None:
-        take(self.longest_episode)
-        envs = self.environments.training
-        if self.follows and not (thread.failed or self.collector.failure or envs.lengths[0]):
-            self.memory.store_frame(envs.frames)  # It stands in for the next episode's first: the reset comes later.
-            self._rows_to_learn = self._whole_rollouts(self.memory.head)
+    def _collect_episode(self, collector: Collector, thread: TrainThread) -> None:
+        super().collect(collector, thread)
+        if self.streamed_chunks and not (thread.failed or collector.failure or collector.in_episode):
+            collector.store_next_frames(reset=False)  # Hardware is reset only after the wait.
+            self._rows_to_learn = self._whole_rollouts(self.store.head)
             thread.announce()
 
     def _whole_rollouts(self, stop: int) -> range:
-        """The first rows of the rollouts that have not been learned from and end by row `stop`."""
-        return range(self.rows_learned, stop - self.round_rows + 1, self.round_rows)
+        """Return the first rows of the rollouts that have not been learned from and end by row `stop`."""
+        return range(self.rows_learned, stop - self._rows + 1, self._rows)
+
+
+class OnPolicyAgent(PolicyGradientAgent):
+    """A subclass names its config and its model."""
+
+    config_type = OnPolicyConfig
+    config: OnPolicyConfig
+    model: OnPolicyModel
+
+    def build_memory(self) -> Memory:
+        config = self.config
+        if config.test_envs >= config.n_envs:
+            raise UsageError(f"{label('test_envs')} must be less than {label('n_envs')}, which is {config.n_envs}")
+        stacks = config.rollout_rows * config.obs_hist_len * config.n_envs * self.environments.observations.nbytes
+        require_memory(ROLLOUT_COPIES * stacks, "a rollout", f"lower {label('n_steps')} or {label('n_envs')}")
+        store = self.build_store(behaviour=config.overlap or config.realtime, keep_terminal=True)
+        rows = (1 + config.overlap) * config.rollout_rows + config.obs_hist_len + 2
+        if config.realtime:
+            return Memory(store, rows + 2 * config.round_rows, sized_by="longest_episode")
+        return Memory(store, rows, sized_by="n_steps")
+
+    def build_learner(self, run: RunContext) -> RolloutLearner:
+        return RolloutLearner(self.config, self.model, self.memory, run)

@@ -1,0 +1,1 @@
+"""Runs a model in TensorFlow: tracing, XLA, and many updates in one call."""

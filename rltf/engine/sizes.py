@@ -1,0 +1,99 @@
+"""Refuses networks and batches that would not fit in memory, and names the setting or space that makes them large."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rltf.errors import label
+from rltf.machine import require_memory
+from rltf.spaces.actions import ActionSpec
+from rltf.spaces.observations import ObservationSpec
+
+BYTES_PER_WEIGHT = 24  # itself, its target, its gradient, two optimizer slots and the acting copy
+BYTES_PER_ACTIVATION = 10  # as measured, with its gradient and its value in a target network
+WEIGHTS_PER_PIXEL = 40  # at least, in the layer after the convolutions
+BYTES_PER_PICK = 24  # of a step for a minibatch: its index, its weight and their copies
+
+
+def require_weights(count: int, settings: Any, observations: ObservationSpec, actions: ActionSpec) -> None:
+    """Refuse to train this many weights if they would not fit."""
+    remedy = _shrink_largest(_sizes(settings, observations, actions))
+    require_memory(BYTES_PER_WEIGHT * count, "training these networks", remedy)
+
+
+def require_networks(settings: Any, observations: ObservationSpec, actions: ActionSpec) -> None:
+    """Estimate the weights from the settings, before anything is built. `Model.weights` counts them exactly."""
+    vector, pixels = _input_sizes(observations)
+    outputs = actions.size * getattr(settings, "quantiles", 1) * (settings.hidden or (1,))[-1]
+    count = (
+        settings.weight_count(settings.obs_hist_len * vector)
+        + WEIGHTS_PER_PIXEL * pixels
+        + outputs
+        + settings.other_weights
+    )
+    require_weights(count, settings, observations, actions)
+
+
+def require_updates(settings: Any, observations: ObservationSpec, actions: ActionSpec) -> None:
+    """Estimate what a round and one update hold. The update's peak is a rough figure."""
+    steps, batch_setting = settings.update_size, "batch_size" if "batch_size" in dict(settings) else "n_steps"
+    if rollout := getattr(settings, "rollout_rows", 0) * settings.n_envs:
+        steps, batch_setting = min(steps, rollout), batch_setting if settings.batch_size else "n_steps"
+        picks = BYTES_PER_PICK * rollout * settings.n_epochs
+        require_memory(picks, "shuffling a rollout", f"lower {label('n_epochs')} or {label('n_steps')}")
+    round_bytes = getattr(settings, "round_steps", 0) * observations.nbytes
+    require_memory(round_bytes, "a round", f"lower {label('round_steps')}")
+    vector, pixels = _input_sizes(observations)
+    quantiles, samples = getattr(settings, "quantiles", 1), getattr(settings, "dueling_samples", 1)
+    widths = sum(int(np.sum(getattr(settings, name))) for name in settings.sizing("width"))
+    if getattr(settings, "critic_hidden", None) == ():  # The critic is then as wide as the actor.
+        widths += sum(settings.hidden)
+    activations = settings.obs_hist_len * vector + 2 * pixels + quantiles * (actions.size + 3 * quantiles)
+    activations += widths * (1 if actions.counts else samples)
+    step_bytes = BYTES_PER_ACTIVATION * activations + 2 * settings.obs_hist_len * observations.nbytes
+    sizes = _sizes(settings, observations, actions) | {label(batch_setting): steps}
+    require_memory(steps * step_bytes, f"an update on {steps:,} steps", _shrink_largest(sizes))
+
+
+@contextlib.contextmanager
+def explaining_exhaustion(settings: Any, raised: type[Exception], *errors: type[Exception]) -> Iterator[None]:
+    """For what the estimates miss: turn running out of memory into an error that names the largest settings."""
+    caught: tuple[type[Exception], ...] = (MemoryError, *errors)
+    try:
+        yield
+    except caught as error:
+        names = (*settings.sizing("width", "factor"), "batch_size", "n_steps", "n_envs", "memory_size", "image_size")
+        sizes = _setting_sizes(settings, names)
+        largest = ", ".join(sorted(sizes, key=sizes.__getitem__, reverse=True)[:3])
+        raise raised(f"the run is out of memory; the largest of the settings that take it are {largest}") from error
+
+
+def _input_sizes(observations: ObservationSpec) -> tuple[int, int]:
+    """The entries of one observation's vector, with its categories one-hot, and the pixels of its images."""
+    vector = pixels = 0
+    for leaf in observations.leaves:
+        if axes := leaf.image_axes:
+            pixels += leaf.shape[axes[0]] * leaf.shape[axes[1]]
+        else:
+            vector += int(leaf.counts.sum()) if leaf.categorical else leaf.size
+    return vector, pixels
+
+
+def _sizes(settings: Any, observations: ObservationSpec, actions: ActionSpec) -> dict[str, int]:
+    """What sizes the networks, by its name in a message."""
+    vector, pixels = _input_sizes(observations)
+    spaces = {f"the observation space {observations.space}": vector, f"the action space {actions.space}": actions.size}
+    images = {f"the images, by {label('image_size')}": pixels // 8}  # A pixel has fewer weights than a vector's entry.
+    return _setting_sizes(settings, settings.sizing("width", "factor")) | spaces | images
+
+
+def _setting_sizes(settings: Any, names: tuple[str, ...]) -> dict[str, int]:
+    values = {name: value for name, value in settings if name in names and value}
+    return {label(name): max(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+
+def _shrink_largest(sizes: dict[str, int]) -> str:
+    """Name the largest size, and any that comes within a factor of four of it."""
+    return "shrink " + " or ".join(name for name, size in sizes.items() if 4 * size >= max(sizes.values()))

@@ -1,0 +1,122 @@
+"""The half of a model that the engine works with: its parts and schedules, and what an update reports."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from rltf.backend import Plan, mean_over_ranks, tf
+from rltf.errors import UsageError
+from rltf.networks import Weights
+from rltf.networks.ops import TensorOps
+from rltf.optimizers.network_optimizer import NetworkOptimizer, apply_gradients
+from rltf.schedules import Schedule
+from rltf.state import Registry, State, is_peak, is_stateful
+
+Metrics = dict[str, Any]
+
+
+class Trainable(ABC):
+    """Every network and optimizer that it makes is checkpointed, wherever it is kept.
+
+    So is every `tf.Variable` and everything with a `state_dict` in its attributes, also inside lists and dicts.
+    """
+
+    acting: Weights  # the network that the policy gets a copy of
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.ops, self.made = plan, TensorOps(plan), Registry()
+        self.schedules: dict[str, tuple[Schedule, tf.Variable]] = {}
+        self.reported: dict[str, tf.Tensor] = {}  # each [value, 1], or [0, 0] if this update has none
+        self.errors: tf.Tensor | None = None
+        self.stopping: tf.Tensor | None = None
+        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)  # made before the current one
+
+    @abstractmethod
+    def train_op(self, batch: Any) -> None:
+        """Make one gradient update."""
+
+    @abstractmethod
+    def update_target(self) -> None:
+        """Move the target networks towards the trained ones."""
+
+    def minimize(self, batch: Any, losses: Mapping[NetworkOptimizer, Callable[[Any], tf.Tensor]]) -> None:
+        """Step each optimizer down its loss, all from the same parameters. Logs the losses and gradient norms."""
+        with tf.GradientTape(persistent=True) as tape:
+            values = {optimizer: loss(batch) for optimizer, loss in losses.items()}
+        for name, value in apply_gradients(tape, values).items():
+            self.report(name, value)
+
+    def report(self, name: str, values: tf.Tensor) -> None:
+        """From inside an update, log the mean of `values`; or their largest, if the name ends in _max."""
+        value = tf.reduce_max(values) if is_peak(name) else tf.reduce_mean(values)
+        self.reported[name] = tf.stack([tf.cast(value, tf.float32), 1.0])
+
+    def stop_above(self, value: tf.Tensor, limit: float) -> None:
+        """From inside an update, make it the last one on these batches if `value`, a mean over one, is too large."""
+        self.stopping = mean_over_ranks([value])[0] > limit
+
+    def every(self, period: int, work: Callable[[], None], otherwise: Callable[[], None] = lambda: None) -> None:
+        """From inside an update, do `work` in each `period`-th one. `otherwise` may report nothing that it does not."""
+        if period == 1:
+            return work()
+        outer, errors, names = self.reported, self.errors, list[str]()
+
+        def branch(do: Callable[[], None]) -> tuple[Metrics, list[tf.Tensor]]:
+            self.reported, self.errors = {}, None
+            do()
+            names.extend(self.reported)
+            return dict.fromkeys(names, tf.zeros(2)) | self.reported, [] if self.errors is None else [self.errors]
+
+        reported, own = tf.cond((self.updates + 1) % period == 0, lambda: branch(work), lambda: branch(otherwise))
+        self.reported, self.errors = outer | reported, own[0] if own else errors
+
+    def trained_tensors(self) -> dict[str, np.ndarray]:
+        """Return the parameters of every network that is trained, as network/tensor."""
+        state, parts = self.state_dict(), self._parts().items()
+        trained = [name for name, part in parts if isinstance(part, Weights) and part.variable.trainable]
+        return {f"{name}/{key}": tensor for name in trained for key, tensor in state[name].items()}
+
+    def name_of(self, part: Any) -> str:
+        """Return the key of a part in `state_dict`."""
+        return next(name for name, own in self._parts().items() if own is part)
+
+    def state_dict(self) -> State:
+        with self.plan.on_device():
+            return {
+                name: np.asarray(part.numpy()) if isinstance(part, tf.Variable) else part.state_dict()
+                for name, part in self._parts().items()
+            }
+
+    def load_state_dict(self, state: State, networks_only: bool = False) -> list[str]:
+        """Return the names of the parts that stay as they are: format 1 saved only those that were attributes."""
+        unsaved = [name for name in self._parts() if name not in state and not name.isidentifier()]
+        for name, part in self._parts().items():
+            if name in unsaved or (networks_only and (isinstance(part, NetworkOptimizer) or part is self.updates)):
+                continue
+            try:
+                with self.plan.on_device():
+                    part.assign(state[name]) if isinstance(part, tf.Variable) else part.load_state_dict(state[name])
+            except KeyError:
+                raise UsageError(f"the saved model has nothing for this one's {name}") from None
+            except UsageError as error:
+                raise UsageError(f"the saved {name} does not fit: {error}") from None
+        return unsaved
+
+    def _parts(self) -> dict[str, Any]:
+        """Return all that holds state, each under the shortest path to it, or else under its number."""
+        seen, parts = {id(variable) for _, variable in self.schedules.values()}, {}
+        reachable = sorted(_walk(vars(self)), key=lambda found: found[0].count("/"))
+        for name, part in [*reachable, *((f"part {number}", part) for number, part in self.made.parts.items())]:
+            if (isinstance(part, tf.Variable) or is_stateful(part)) and id(part) not in seen:
+                seen.add(id(part))
+                parts[name] = part
+        return parts
+
+
+def _walk(container: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    for key, item in container.items() if isinstance(container, dict) else enumerate(container):
+        yield from _walk(item, f"{path}{key}/") if isinstance(item, dict | list | tuple) else [(f"{path}{key}", item)]

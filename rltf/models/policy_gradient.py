@@ -1,0 +1,95 @@
+"""What the policy-gradient models share: a stochastic policy with a critic beside it, and optional recurrence."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from rltf.backend import tf
+from rltf.errors import UsageError
+from rltf.formulas import Categorical, Gaussian
+from rltf.models.model import Model
+from rltf.models.normalizers import RewardNormalizer
+from rltf.models.settings import ModelSettings, chain_size
+from rltf.networks import Inputs
+from rltf.networks.cells import CELLS
+from rltf.networks.ops import Array, Ops
+from rltf.policies.stochastic import PolicyNetwork, StochasticPolicy
+from rltf.settings import Count, Scheduled, setting, with_defaults
+
+
+@with_defaults(hidden=(64, 64), activation="tanh", clip_global_norm=0.5)
+class PolicyGradientSettings(ModelSettings):
+    """Policy"""
+
+    lr: Scheduled = setting(3e-4, "learning rate: a number, or a schedule such as linear:1e-3:1e-5")
+    ent_coef: Scheduled = setting(0.0, "weight of the entropy bonus: a number or a schedule")
+    initial_std: float = setting(
+        0.5,
+        "deviation of continuous actions at first, where their bounds are -1 and 1",
+        gt=0,
+        le=100,
+        fixed="inherited",
+    )
+    normalize_rewards: bool = setting(
+        True, "divide rewards by the running deviation of their discounted sum", fixed="network"
+    )
+    recurrent: Literal["none", "gru", "lstm"] = setting("none", "a recurrent cell after the torso", fixed="network")
+    recurrent_size: Count = setting(
+        64, "its width", ge=1, needs={"recurrent": ["gru", "lstm"]}, fixed="network", sizes="width"
+    )
+
+    def weight_count(self, inputs: int) -> int:
+        if self.recurrent == "none":
+            return 2 * chain_size(inputs, self.hidden)
+        width = self.recurrent_size
+        return len(CELLS[self.recurrent].gates) * width * (inputs + width) + 2 * chain_size(width, self.hidden)
+
+    @property
+    def state_size(self) -> int:
+        return 0 if self.recurrent == "none" else CELLS[self.recurrent].parts * self.recurrent_size
+
+
+class PolicyGradientModel(Model):
+    settings: Any
+    policy_type = StochasticPolicy
+
+    def build_policy(self, critic_outputs: int, network_type: type[PolicyNetwork] = PolicyNetwork) -> None:
+        style = dataclasses.replace(self.architecture.style, gain=2**0.5)  # as in Baselines
+        self.architecture = dataclasses.replace(self.architecture, style=style)
+        self.network = self.acting_weights(
+            network_type(self.settings, self.architecture, self.action_spec, critic_outputs)
+        )
+        self.opt = self.optimizer("total", self.network, self.settings.lr, keyword="opt_conf")
+        self.ent_coef = self.scheduled("ent_coef", self.settings.ent_coef)
+        self.reward_scale = RewardNormalizer(
+            self.settings.gamma, self.settings.normalize_rewards, self.settings.clip_rewards
+        )
+
+    def after_loading(self, settings: Mapping[str, Any], given: Collection[str]) -> None:
+        """A new `initial_std` replaces the saved standard deviation, in the trained network and its copies."""
+        asked = "initial_std" in given or settings.get("initial_std") != self.settings.initial_std
+        if asked and (name := self.network.network.log_std):
+            for weights in (self.network, *self.network.copies):
+                params = weights.state_dict()
+                weights.load_state_dict(params | {name: np.full_like(params[name], np.log(self.settings.initial_std))})
+
+    def distribution(self, ops: Ops, statistics: Array) -> Categorical | Gaussian:
+        return self.network.network.distribution(ops, statistics)
+
+    def log_densities(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
+        return Gaussian(self.ops, self.network(obs).policy()).log_densities(action)
+
+    def cloning_loss(self, obs: Inputs, action: tf.Tensor, continues: Any = None) -> tuple[tf.Tensor, Any]:
+        """The cross-entropy, or the mean's squared error, which leaves the deviation for training to explore with."""
+        outputs = self.network(obs, continues)
+        policy = self.distribution(self.ops, outputs.policy())
+        if self.action_spec.counts:
+            return -policy.log_prob(action), outputs.state
+        return tf.reduce_mean(tf.square(policy.mode() - action), axis=1), outputs.state
+
+    def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
+        raise UsageError("this agent learns the values of observations and not of actions; call value(obs)")

@@ -1,0 +1,21 @@
+"""What a policy reads of a run's settings. An agent gives its config, and `load_policy` the stored values."""
+
+from typing import Protocol
+
+from rltf.networks.ops import Activation
+
+
+class PolicySettings(Protocol):
+    hidden: tuple[int, ...]
+    activation: Activation
+    layer_norm: bool
+    obs_hist_len: int
+    normalize_observations: bool
+    observation_range: float
+    pad_images: bool
+
+    @property
+    def observation_scaling(self) -> str: ...
+
+    @property
+    def state_size(self) -> int: ...

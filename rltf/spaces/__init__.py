@@ -1,0 +1,1 @@
+"""Describes observations and actions, as networks, memory and environments all need them."""
