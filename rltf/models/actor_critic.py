@@ -85,7 +85,7 @@ class ActorCritic(Model):
     def build_networks(self, critics: int) -> None:
         settings = self.settings
         self.architecture = dataclasses.replace(self.architecture, bottleneck=True)  # of pictures: see TorsoStyle
-        self.actor = self.acting_weights()
+        self.actor = self.acting = self.policy_weights()
         self.critic = self.weights(Critics(self, critics))
         self.target_critic = self.critic.frozen_copy()
         self.actor_opt = self.optimizer("actor", self.actor, settings.actor_lr)

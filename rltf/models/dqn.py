@@ -40,7 +40,7 @@ class DQN(Model):
     policy_type = GreedyPolicy
 
     def build(self) -> None:
-        self.q = self.acting_weights()
+        self.q = self.acting = self.policy_weights()
         self.target_q = self.q.frozen_copy()
         self.opt = self.optimizer("q", self.q, self.settings.lr, keyword="opt_conf")
 

@@ -49,7 +49,7 @@ def on_device(method: Callable[..., Any]) -> Callable[..., Any]:
 class Model(Trainable):
     """Networks and the update that trains them. A subclass supplies `build`, `train_op`, `update_target` and `q_value`.
 
-    It also names a `policy_type` and calls `acting_weights`, or else sets `acting` and supplies `best_action`.
+    `build` sets `acting`: to `policy_weights()` if it names a `policy_type`, and otherwise it supplies `best_action`.
 
     Args:
         settings: the agent's config.
@@ -121,11 +121,10 @@ class Model(Trainable):
         require_weights(network.layout.size, self.settings, self.observations, self.action_spec)
         return Weights(network, network.layout.initial(self._rng), self.ops, self.made)
 
-    def acting_weights(self, network: Network | None = None) -> Weights:
-        """Make the acting network: that of `policy_type`, or a `network` that only adds heads to it."""
+    def policy_weights(self, network: Network | None = None) -> Weights:
+        """Make weights for the network of `policy_type`, or for a `network` that only adds heads to that."""
         self._standard_network = network or self.policy_type.network(self.settings, self.architecture, self.action_spec)
-        self.acting = self.weights(self._standard_network)
-        return self.acting
+        return self.weights(self._standard_network)
 
     @property
     def acts_as_its_policy_type(self) -> bool:

@@ -60,7 +60,7 @@ class PolicyGradientModel(Model):
     def build_policy(self, critic_outputs: int, network_type: type[PolicyNetwork] = PolicyNetwork) -> None:
         style = dataclasses.replace(self.architecture.style, gain=2**0.5)  # as in Baselines
         self.architecture = dataclasses.replace(self.architecture, style=style)
-        self.network = self.acting_weights(
+        self.network = self.acting = self.policy_weights(
             network_type(self.settings, self.architecture, self.action_spec, critic_outputs)
         )
         self.opt = self.optimizer("total", self.network, self.settings.lr, keyword="opt_conf")
