@@ -181,21 +181,23 @@ def reload(agent_type, path, env=None, **overrides):
 
 def stored_steps(agent, start, stop):
     """The stacks before and after the steps in these rows, and which of those have a next one, from any store."""
-    memory = agent.memory
-    cells = np.arange(start * memory.n_envs, stop * memory.n_envs)
-    end = memory.export_rows(start, stop)["end"]
-    return memory._stacks(cells), memory._next_stacks(cells, end), np.isin(end, (RUNNING, TRUNCATED))
+    store = agent.memory.store
+    cells = store.cells(start, stop).ravel()
+    end = store.take("end", cells)
+    return store.stacks(cells), store.next_stacks(cells, end), np.isin(end, (RUNNING, TRUNCATED))
 
 
 def outcome(agent):
     """Everything that two equal runs share."""
-    memory = agent.memory
+    store = agent.memory.store
     return {
         "step": agent.step,
         "model": agent.model.state_dict(),
         "encoder": agent.encoder.state_dict(),
         "agent": agent.state_dict(),
-        "buffer": memory.export_rows(max(memory.first, memory.head - 50), memory.head),
+        "explorer": agent.explorer.state_dict(),
+        "learner": agent.learner.state_dict(),
+        "buffer": store.export_rows(max(store.first, store.head - 50), store.head),
         "episodes": agent.monitor.statistics.state_dict()["recent"],
     }
 
