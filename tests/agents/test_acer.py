@@ -86,7 +86,7 @@ def test_each_fresh_segment_is_followed_by_a_poisson_number_of_replayed_ones():
 def test_replay_draws_from_the_whole_buffer_and_no_further():
     agent = make(AgentACER, n_envs=2, n_steps=5, memory_size=60).train()
     agent.can_learn()
-    assert set(agent.memory.draw(2000, np.random.default_rng(0)).ravel()) == set(range(240, 292))
+    assert set(agent.memory.sampler.uniform_cells(2000, np.random.default_rng(0)).ravel()) == set(range(240, 292))
 
 
 def test_the_buffer_and_its_start_are_for_each_environment_unless_given():

@@ -142,7 +142,7 @@ def test_a_keras_networks_normalisation_takes_no_parameter_noise(kind):
     layers = tf.keras.layers
     network = tf.keras.Sequential([layers.Dense(3), getattr(layers, f"{kind}Normalization")()])
     agent = make(AgentDDPG, network=network, param_noise=True)
-    noise = agent.model.actor.layout.split(agent.param_noise.draw())
+    noise = agent.model.actor.layout.split(agent.explorer.param_noise.draw())
     assert noise["keras0"].all() and noise["keras1"].all() and not noise["keras2"].any()
 
 

@@ -116,8 +116,8 @@ def test_a_rollouts_updates_are_one_call_which_a_large_kl_ends(engine):
         agent = make(
             AgentPPO, model_type=Counting, n_epochs=4, lr=0.01, target_kl=target_kl, engine=engine, log_freq=60
         )
-        calls, learn = [], agent.learner.learn
-        agent.learner.learn = lambda *given, calls=calls, learn=learn: calls.append(1) or learn(*given)
+        calls, learn = [], agent.learner.updater.update
+        agent.learner.updater.update = lambda *given, calls=calls, learn=learn: calls.append(1) or learn(*given)
         row = record(agent, 60).rows[-1]
         assert (len(calls), agent.updates, int(agent.model.updates), row["count_max"]) == (3, updates, updates, 0)
 

@@ -127,7 +127,7 @@ def test_vector_environments_give_the_transitions_of_single_ones(agent_type, kin
         batch = agent.memory.sample(3000, np.random.default_rng(0))
         before, after, goes_on = batch.obs, batch.next_obs, batch.discount > 0
     else:
-        before, after, goes_on = stored_steps(agent, agent.memory.first, agent.memory.head - 1)
+        before, after, goes_on = stored_steps(agent, agent.memory.store.first, agent.memory.store.head - 1)
     assert set((after["obs"] - before["obs"])[goes_on, 0, 1]) == {1}
     assert (seen.column("next_obs")[:, 1] == seen.column("obs")[:, 1] + 1).all() and len(
         seen.column("env")

@@ -60,7 +60,7 @@ def test_a_stretched_run_resumes_exactly(agent_type):
 
 def test_exploration_noise_stretches_too():
     agent = make(rltf.agents.AgentDDPG, n_envs=2, max_steps=20, noise_sigma=FALLING).train().train(20)
-    assert [noise.sigma.value(20) for noise in agent.noises] == [0.0025] * 2
+    assert [noise.sigma.value(20) for noise in agent.explorer.noises] == [0.0025] * 2
 
 
 @pytest.mark.slow
@@ -91,15 +91,15 @@ def test_a_trial_that_is_trained_further_scores_as_a_fresh_run(capsys):
 def test_results_do_not_depend_on_how_the_buffer_grew(agent_type, settings, monkeypatch):
     def run():
         agent = make(agent_type, max_steps=60, obs_hist_len=2, n_envs=2, model_dir="run", **settings).train()
-        capacities = [agent.memory.capacity, agent.train(100).memory.capacity]
+        capacities = [agent.memory.store.capacity, agent.train(100).memory.store.capacity]
         agent.close()
         agent = reload(agent_type, "run", max_steps=240).train()
-        capacities += [agent.memory.capacity, agent.train(400).memory.capacity]
+        capacities += [agent.memory.store.capacity, agent.train(400).memory.store.capacity]
         shutil.rmtree("run")
         return agent, capacities
 
     whole, constant = run()
-    monkeypatch.setattr("rltf.agents.families.replay.LARGE_BUFFER_BYTES", 0)
+    monkeypatch.setattr("rltf.memory.buffers.LARGE_BYTES", 0)
     grown, growing = run()
     assert growing == sorted(set(growing)) and growing[-1] == constant[0]
     assert_same_run(whole, grown)

@@ -53,14 +53,14 @@ def test_no_update_is_waited_for_inside_an_episode(agent_type):
 
     env = walk_for(agent_type, Rig, limit=70, wall=np.inf)
     agent = make(agent_type, env, realtime=True, **own(agent_type, round_steps=0))
-    learn = agent.learner.learn
+    learn = agent.learner.updater.update
 
     def blocking(batches, count, step, entering):
         entering()
         waits.append(at_rest.wait(10))
         return learn(batches, count, step, entering)
 
-    agent.learner.learn = blocking
+    agent.learner.updater.update = blocking
     agent.train()
     assert waits and all(waits)
 

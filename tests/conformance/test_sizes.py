@@ -88,6 +88,6 @@ def test_a_loaded_agent_whose_batch_is_too_large_predicts_and_refuses_to_train()
 
 def test_running_out_of_memory_later_names_the_largest_settings(monkeypatch):
     agent = make(AgentFake)
-    monkeypatch.setattr(agent, "learn", lambda _: np.zeros(10**10))
+    monkeypatch.setattr(agent.learner, "learn", lambda _: np.zeros(10**10))
     with ulimit(), pytest.raises(RunError, match=r"out of memory.*--memory-size"):
         agent.train()

@@ -16,14 +16,13 @@ def test_workers_change_no_result_and_resume_exactly(agent_type):
 
 def test_groups_store_each_environments_own_steps(agent_type):
     agent = make(agent_type, n_envs=3, env_groups=2, obs_hist_len=2, max_steps=120)
-    seen, memory = record(agent), agent.memory
-    rows = range(memory.head - 7, memory.head - 1)
+    seen, store = record(agent), agent.memory.store
+    rows = range(store.head - 7, store.head - 1)
     before, after, goes_on = stored_steps(agent, rows.start, rows.stop)
     taken = slice(3 * rows.start, 3 * rows.stop)
-    assert seen.column("env").tolist() == [0, 1, 2] * memory.head
+    assert seen.column("env").tolist() == [0, 1, 2] * store.head
     assert (before["obs"][:, -1] == seen.column("obs")[taken]).all()
     assert (after["obs"][:, -1] == seen.column("next_obs")[taken])[goes_on].all()
     assert (after["obs"][:, 0] == before["obs"][:, 1])[goes_on].all()
-    assert (
-        agent.environments.actions.to_env(memory.actions_of(rows.start, rows.stop)) == seen.column("action")[taken]
-    ).all()
+    stored = store.actions(store.cells(rows.start, rows.stop).ravel())
+    assert (agent.environments.actions.to_env(stored) == seen.column("action")[taken]).all()

@@ -46,7 +46,7 @@ class Plain:
         actions = [self.number() for _ in self.episodes]
         terminated, truncated = (self.rng.random((2, self.n_envs)) < 0.15).tolist()
         for env, episode in enumerate(self.episodes):
-            self.by_action[actions[env]] = (episode, len(episode["rewards"]), self.buffer.head)
+            self.by_action[actions[env]] = (episode, len(episode["rewards"]), self.buffer.store.head)
             episode["rewards"].append(float(self.rng.integers(-5, 5)))
             episode["frames"].append(self.number())
             episode["end"] = "terminated" if terminated[env] else "truncated" if truncated[env] else None
@@ -108,9 +108,9 @@ def test_exported_rows_fill_a_buffer_of_any_size(new_rows, rows, n_envs, history
     plain = Plain(rows * n_envs, n_envs, history, n_step, seed)
     for _ in range(steps):
         plain.step()
-    old, plain.buffer = plain.buffer, plain.new_buffer(new_rows * n_envs)
+    old, plain.buffer = plain.buffer.store, plain.new_buffer(new_rows * n_envs)
     for start, stop in ((old.first, old.head - 1), (old.head - 1, old.head)):
-        plain.buffer.import_rows(start, old.export_rows(start, stop))
+        plain.buffer.store.import_rows(start, old.export_rows(start, stop))
     for _ in range(3):
         plain.step()
         assert plain.check(plain.buffer.sample(50, plain.rng))
@@ -121,7 +121,7 @@ def test_a_cut_episode_ends_with_its_own_last_frame():
     for _ in range(10):
         for _ in range(3):
             plain.step()
-        plain.buffer.cut([0, 1], plain.frames())
+        plain.buffer.store.cut([0, 1], plain.frames())
         for episode in plain.episodes:
             episode["end"] = "truncated"
         plain.episodes = [plain.new_episode(), plain.new_episode()]
@@ -130,14 +130,14 @@ def test_a_cut_episode_ends_with_its_own_last_frame():
 
 def test_images_stay_bytes_and_are_stored_once():
     buffer = ReplayBuffer(1000, {"obs": np.zeros((1, 84, 84), np.uint8)}, np.zeros(1, np.int64), obs_hist_len=4)
-    assert 84 * 84 < buffer.row_bytes < 84 * 84 + 32
+    assert 84 * 84 < buffer.store.row_bytes < 84 * 84 + 32
 
 
 def test_last_frames_reuse_their_slots():
     plain = Plain(10, 1, history=1, n_step=1, seed=0)
     for _ in range(2000):
         plain.step()
-    assert len(plain.buffer._last_frames["obs"]) <= 16
+    assert len(plain.buffer.store._last_frames["obs"]) <= 16
 
 
 def test_rewards_are_clipped_before_they_are_summed():

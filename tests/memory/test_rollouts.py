@@ -4,14 +4,17 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rltf.memory.rollouts import BEHAVIOUR, RolloutStore
-from rltf.memory.store import RUNNING, TERMINATED, TRUNCATED
+from rltf.memory.rollouts import BEHAVIOUR, read_rollout
+from rltf.memory.store import RUNNING, TERMINATED, TRUNCATED, Store
 from rltf.spaces.observations import STATE
 
 
 def new_store(rows, envs, history):
-    notes = {STATE: np.zeros((envs, 1), np.float32), BEHAVIOUR: np.zeros((envs, 1), np.float32)}
-    return RolloutStore(rows, {"obs": np.zeros(envs, np.int64)}, np.zeros(envs, np.int64), history, notes)
+    extras = {STATE: np.zeros((envs, 1), np.float32), BEHAVIOUR: np.zeros((envs, 1), np.float32)}
+    zeros = np.zeros(envs, np.int64)
+    store = Store({"obs": zeros}, zeros, extras, obs_hist_len=history, keep_terminal=True)
+    store.reserve(rows)
+    return store
 
 
 @given(st.integers(1, 3), st.integers(1, 3), st.integers(1, 6), st.integers(0, 25), st.booleans(), st.integers(0, 999))
@@ -29,7 +32,7 @@ def test_a_rollout_equals_the_plain_list(envs, history, length, earlier, reload,
         look()
         new = np.array([next(numbers) for _ in range(envs)])
         end = rng.choice([RUNNING, RUNNING, TERMINATED, TRUNCATED], envs)
-        store.store_notes({STATE: -new[:, None], BEHAVIOUR: 3 * new[:, None]})
+        store.store_extras({STATE: -new[:, None], BEHAVIOUR: 3 * new[:, None]})
         store.store_effect(2 * new, new / 2, end == TERMINATED, end == TRUNCATED, {"obs": new})
         steps.append([(stacks[e], states[e], [*stacks[e][1:], new[e]], new[e], end[e]) for e in range(envs)])
         stacks = [[*stacks[e][1:], new[e]] if end[e] == RUNNING else [next(numbers)] * history for e in range(envs)]
@@ -40,7 +43,7 @@ def test_a_rollout_equals_the_plain_list(envs, history, length, earlier, reload,
         store.import_rows(first, rows)
     look()
 
-    rollout = store.rollout(earlier * envs + np.arange(envs), length)
+    rollout = read_rollout(store, earlier * envs + np.arange(envs), length)
     obs, state = rollout.obs["obs"], rollout.obs[STATE][:, 0]
     for time, env in np.ndindex(length, envs):
         stack, before, next_stack, new, end = steps[earlier + time][env]

@@ -156,7 +156,7 @@ def test_a_replayed_segment_starts_from_its_stored_state(recurrent):
     agent.actor.publish(agent.model.network.variable.numpy())
     seen = record(agent, 60)
     agent.can_learn()
-    raw = map_arrays(lambda column: column[0], agent.memory.segments(np.array([[10]])))
+    raw = map_arrays(lambda column: column[0], agent.memory.sampler.reader.read(np.array([[10]])))
     batch, model = raw._replace(obs=agent.actor.inputs(raw.obs), last_obs=agent.actor.inputs(raw.last_obs)), agent.model
     outputs = model.network(batch.obs, batch.continues)
     assert raw.obs["recurrent_state"][0].any() and seen.column("truncated")[10:30].any()

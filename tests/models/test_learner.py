@@ -87,7 +87,7 @@ def test_running_moments_equal_those_of_all_the_data():
 @pytest.mark.parametrize("normalize", [False, True])
 def test_only_normalised_observations_are_clipped(normalize):
     agent = make(AgentDDPG, normalize_observations=normalize, observation_range=3 if normalize else None).train(40)
-    seen = agent.memory.frames_of(0, 40)["obs"]
+    seen = agent.memory.store.frames_of(0, 40)["obs"]
     raw = np.float32([[[1000, 2]]])
     expected = [3, (2 - seen[:, 1].mean()) / seen[:, 1].std()] if normalize else [1000, 2]
     assert agent.actor.inputs({"obs": raw}).vector.numpy()[0] == pytest.approx(expected, rel=1e-5)

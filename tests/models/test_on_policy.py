@@ -165,8 +165,10 @@ def test_training_sees_the_policy_that_acted(recurrent, actions):
     parameters = np.random.default_rng(0).normal(0, 0.4, agent.actor.parameters.shape).astype(np.float32)
     agent.model.network.variable.assign(parameters)
     agent.actor.publish(parameters)
-    acted, store_notes = [], agent.memory.store_notes
-    agent.memory.store_notes = lambda notes, group: acted.append(notes["behaviour"]) or store_notes(notes, group)
+    acted, store_extras = [], agent.memory.store.store_extras
+    agent.memory.store.store_extras = lambda extras, group: (
+        acted.append(extras["behaviour"]) or store_extras(extras, group)
+    )
     _, steps, _, samples = last_rollout(agent, 60)
     taken = agent.model.distribution(agent.model.ops, np.concatenate(acted[-10:])).log_prob(samples.action)
     assert samples.log_prob == pytest.approx(taken.numpy(), abs=1e-4)
@@ -183,8 +185,10 @@ def test_the_environment_gets_the_clipped_action_and_the_ratio_the_sampled_one()
 
 def test_with_overlap_advantages_are_weighted_back_to_the_policy_that_acted():
     agent = make(AgentPPO, overlap=True, **(STILL | {"lr": 0.01}))
-    acted, store_notes = [], agent.memory.store_notes
-    agent.memory.store_notes = lambda notes, group: acted.append(notes["behaviour"]) or store_notes(notes, group)
+    acted, store_extras = [], agent.memory.store.store_extras
+    agent.memory.store.store_extras = lambda extras, group: (
+        acted.append(extras["behaviour"]) or store_extras(extras, group)
+    )
     samples = last_rollout(agent, 60)[3]
     taken = agent.model.distribution(agent.model.ops, np.concatenate(acted[20:40])).log_prob(samples.action)
     importance = np.exp(samples.log_prob - taken)
@@ -237,8 +241,10 @@ def test_both_value_heads_count_in_full():
 
 def test_importance_is_capped_at_four():
     agent = make(AgentPPO, overlap=True, engine="eager", **STILL)
-    store_notes, far = agent.memory.store_notes, np.float32([50, 50, 0, 0])
-    agent.memory.store_notes = lambda notes, group: store_notes({"behaviour": notes["behaviour"] + far}, group)
+    store_extras, far = agent.memory.store.store_extras, np.float32([50, 50, 0, 0])
+    agent.memory.store.store_extras = lambda extras, group: store_extras(
+        {"behaviour": extras["behaviour"] + far}, group
+    )
     assert last_rollout(agent, 40)[1].importance == pytest.approx(4)
 
 

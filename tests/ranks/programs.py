@@ -67,10 +67,10 @@ def halves_equal_the_whole(agent_type):
     ranks, loaded = world(), []
     options = own(agent_type, pop_art=True, optimizer="rmsprop", lr=0.1, actor_lr=0.1, critic_lr=0.1, batch_size=10)
     agent = make(agent_type, **options)
-    load = agent.learner.load
-    agent.learner.load = lambda batches: loaded.append(batches) or load(batches)
+    load = agent.learner.updater.load
+    agent.learner.updater.load = lambda batches: loaded.append(batches) or load(batches)
     before, batches = agent.train(120).model.state_dict(), loaded[-1]
-    agent.learner.learn(load(batches), 2, 0, lambda: None)
+    agent.learner.updater.update(load(batches), 2, 0, lambda: None)
     together, parts = agent.model.state_dict(), ranks.gather(batches)
     with ranks.alone():
         agent.model.load_state_dict(before)

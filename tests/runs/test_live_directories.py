@@ -94,7 +94,7 @@ def test_many_environments_are_saved_less_often_unless_the_user_says_otherwise()
 
 def test_an_interim_checkpoint_displaces_no_other_and_goes_with_the_next():
     agent = make(AgentFake, model_dir="run", keep_checkpoints=2).train(20)
-    agent.archive.write_interim(agent.archive.snapshot(), agent.memory)
+    agent.archive.write_interim(agent.archive.snapshot(), agent.memory.store)
     assert names_in() == ["000000_step_0", "000001_step_20", "000002_step_20_interim", "buffer"]
     agent.train(20)
     assert names_in() == ["000001_step_20", "000002_step_40", "buffer"]

@@ -26,7 +26,7 @@ def test_a_run_of_format_1_opens_whole(run):
         assert rltf.load("run", best=True, verbose=0).step == expected["best_step"]
     agent = rltf.load("run", STORED_ENVS.get(run.name), model_dir="run", verbose=0)
     assert_predicts(agent, expected)
-    assert (agent.step, agent.updates, agent.memory.head * agent.config.n_envs) == (300, expected["updates"], 300)
+    assert (agent.step, agent.updates, agent.memory.store.head * agent.config.n_envs) == (300, expected["updates"], 300)
     agent.save("again")
     assert_predicts(rltf.load("again", verbose=0), expected)
     agent.train(100)
