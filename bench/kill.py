@@ -111,7 +111,7 @@ def differences(first: Path, second: Path) -> list[str]:
 def _contents(run: Path) -> dict[str, Any]:
     newest, best = SavedRun(run).checkpoint, SavedRun(run, best=True).checkpoint
     assert newest and best
-    contents = {name: newest.state[name] for name in ("step", "model", "encoder", "agent")}
+    contents = {name: newest.state[name] for name in ("step", "model", "encoder", "explorer", "learner", "agent")}
     contents |= {"best model": best.state["model"], "episodes.csv": (run / "episodes.csv").read_bytes()}
     contents["recordings"] = {path.name: dict(np.load(path)) for path in run.glob("recordings/*.npz")}
     for name in ("progress.csv", "eval.csv"):

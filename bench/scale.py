@@ -14,7 +14,7 @@ import psutil
 import rltf
 from bench.harness import call
 from rltf.agents import AgentDDPG, AgentDQN
-from rltf.memory import PrioritizedReplayBuffer
+from rltf.memory import ReplayBuffer
 
 
 def megabytes() -> float:
@@ -81,11 +81,12 @@ def atari_buffer() -> str:
     with tempfile.TemporaryDirectory() as folder, AgentDQN("ALE/Pong-v5", **options) as agent:
         before = megabytes()
         memory = agent.train(10_000).memory
-        rows = memory.export_rows(0, 10_000)
-        while memory.head < 1_000_000:
-            memory.import_rows(memory.head, rows)
+        memory.make_room()
+        store, rows = memory.store, memory.store.export_rows(0, 10_000)
+        while store.head < 1_000_000:
+            store.import_rows(store.head, rows)
         del rows
-        size, held, agent.rows_seen = megabytes() - before, len(memory), memory.head
+        size, held, agent.progress.rows_seen = megabytes() - before, len(memory), store.head
         agent.save(folder)
         old = set(Path(folder).rglob("*"))
         agent.train(10_000).save(folder)
@@ -96,11 +97,11 @@ def atari_buffer() -> str:
 
 
 def priorities() -> str:
-    """Drawing a round of 50 batches of 64, and setting their priorities."""
+    """Drawing and reading a round of 50 batches of 64, and setting their priorities."""
     rng, timings = np.random.default_rng(0), []
     for size in (10**4, 10**5, 10**6, 10**7):
         frame, action = {"obs": np.zeros((1000, 1), np.float32)}, np.zeros(1000, np.int64)
-        memory = PrioritizedReplayBuffer(size, frame, action)
+        memory = ReplayBuffer(size, frame, action, alpha=0.6)
         for _ in range(size // 1000):
             memory.store_frame(frame)
             memory.store_effect(action, 0, [False], [False])
@@ -108,8 +109,8 @@ def priorities() -> str:
         seconds = []
         for _ in range(200):
             start = time.perf_counter()
-            cells, weights = memory.draw((50, 64), rng, beta=0.5)
-            memory.reprioritize(cells, weights)
+            cells, batches = memory.sampler.draw((50, 64), rng, beta=0.5)
+            memory.sampler.reprioritize(cells, batches.weight)
             seconds.append(time.perf_counter() - start)
         timings.append(f"{statistics.median(seconds) * 1e3:.2f} ms at {size:,}")
     return "; ".join(timings)

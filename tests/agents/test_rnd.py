@@ -58,13 +58,13 @@ def test_any_set_is_counted_for_each_episode_and_for_the_run():
 def test_episodes_with_a_best_return_or_a_new_room_are_recorded_whole(overlap):
     settings = {"n_envs": 2, "n_steps": 4, "record_episodes": True, "overlap": overlap, "max_steps": 400}
     agent, bonuses = make(AgentRND, walk_for(AgentRND, House), model_dir="run", **settings), np.zeros(400)
-    publish = agent.publish
+    publish = agent.learner.publish_rollout
 
-    def watch(lesson, step):
-        bonuses[2 * lesson.row :][:8] = lesson.streams[1].reward.ravel()
-        publish(lesson, step)
+    def watch(result, step):
+        bonuses[2 * result.row :][:8] = result.streams[1].reward.ravel()
+        publish(result, step)
 
-    agent.publish = watch
+    agent.learner.publish_rollout = watch
     seen = record(agent)
     best, rooms, expected = -np.inf, set(), {}
     for episode in seen.episodes:

@@ -77,15 +77,15 @@ def test_a_group_runs_while_the_policy_serves_another():
             return super().step(action)
 
     with make(AgentFake, Signalling, n_envs=2, env_workers=1, env_groups=2) as agent:
-        explore, waited = agent.explore, []
+        explore, waited = agent.explorer.explore, []
 
-        def wait_for_the_first_group(stacks, step):
+        def wait_for_the_first_group(stacks, step, group):
             deadline = time.monotonic() + 20
-            while agent.collector.group.start and not waited and time.monotonic() < deadline:
+            while group.start and not waited and time.monotonic() < deadline:
                 waited.extend(Path().glob("stepped 0"))
-            return explore(stacks, step)
+            return explore(stacks, step, group)
 
-        agent.explore = wait_for_the_first_group
+        agent.explorer.explore = wait_for_the_first_group
         agent.train(20)
     assert waited
 

@@ -10,6 +10,7 @@ import pytest
 
 import rltf
 from rltf.agents import AGENTS, AgentDDPG, AgentPPO
+from rltf.agents.families.continuous import ContinuousAgent
 from rltf.distributed import world
 from rltf.engine.minibatches import Minibatches
 from rltf.engine.tracing import map_arrays
@@ -40,7 +41,7 @@ def shared_state(agent):
     model = agent.model.state_dict()
     for scale in ("reward_scale", "bonus_scale"):
         model.get(scale, {}).pop("sums", None)  # one for each of the rank's own environments
-    noise = getattr(agent, "param_noise", None)
+    noise = agent.explorer.param_noise if isinstance(agent, ContinuousAgent) else None
     return {"model": model, "encoder": agent.encoder.state_dict(), "noise": noise and noise.spread, "step": agent.step}
 
 
@@ -75,7 +76,7 @@ def halves_equal_the_whole(agent_type):
     with ranks.alone():
         agent.model.load_state_dict(before)
         whole = Updater(agent.model, agent.encoder, target_period=getattr(agent.config, "target_period", 1))
-        whole.learn(whole.load(join(*parts)), 2, 0, lambda: None)
+        whole.update(whole.load(join(*parts)), 2, 0, lambda: None)
     moved = 0
     for name, part in vars(agent.model).items():
         if isinstance(part, rltf.networks.Weights) and name in together:

@@ -11,7 +11,7 @@ import pytest
 import rltf
 from rltf import RunError, UsageError
 from rltf.cli import main
-from rltf.runs import checkpoints
+from rltf.runs import buffer_files, checkpoints
 from tests.support import ROOT, AgentFake, files_in, make, read_csv, reload
 
 
