@@ -8,7 +8,7 @@ import numpy as np
 
 from rltf.backend import mean_over_ranks, tf
 from rltf.formulas import accumulate
-from rltf.memory.store import RUNNING, SKIPPED
+from rltf.memory.store import RUNNING, SKIPPED, TERMINATED
 from rltf.networks import Weights
 from rltf.policies.running import RewardLimit, RunningMoments
 from rltf.state import State, Stateful
@@ -59,8 +59,8 @@ class RewardNormalizer(RewardScale):
     def track(self, reward: np.ndarray, end: np.ndarray) -> None:
         """Take in new steps, [time, environment]."""
         largest_so_far = min(self.limit.largest[-1], self.limit.bounds[1])
-        self.limit.update(reward)
-        if self.limit.is_outlier(largest_so_far):  # It came before there was any other to compare it with.
+        self.limit.track(reward, end == TERMINATED)
+        if largest_so_far > self.limit.bounds[1]:  # It came before there was any other to compare it with.
             self.forget()
         if self._normalize:
             self.update(self._clip(reward), end, episodic=True)

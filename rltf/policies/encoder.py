@@ -14,7 +14,7 @@ from rltf.spaces.images import Axes, channel_last_shape
 from rltf.spaces.observations import MASK, STATE, Frames, Leaf, ObservationSpec
 from rltf.state import Stateful
 
-FLOAT_PIXEL_RANGE = 16  # times the usual peak. It keeps an outlier from flooding the convolutions.
+PIXEL_RANGE = 16  # A pixel this many times as bright as the usual peak is an outlier.
 
 
 class Encoder(Stateful):
@@ -123,7 +123,7 @@ class Encoder(Stateful):
 
     def _refresh(self) -> None:
         boxes = self.moments.mean, self.moments.scale if self.moments.count else self._first_scale
-        images = [_brightening(leaf, peak.usual) for peak, (leaf, _) in zip(self.peaks, self._images, strict=False)]
+        images = [_brightening(leaf, peak) for peak, (leaf, _) in zip(self.peaks, self._images, strict=False)]
         self.affine = np.concatenate([boxes, np.reshape(images, (-1, 2)).T], axis=1, dtype=np.float32)[:, None]
 
     def _image_shape(self, leaf: Leaf, axes: Axes) -> ImageShape:
@@ -135,16 +135,15 @@ def _pixel_scale(leaf: Leaf) -> float:
     return 1 / max(float(leaf.space.high.max()), 1.0)
 
 
-def _brightening(leaf: Leaf, peak: float) -> tuple[float, float]:
-    """The ceiling and the gain that bring an image's usual peak near its declared bound.
+def _brightening(leaf: Leaf, peak: Peak) -> tuple[float, float]:
+    """Return the ceiling and the gain that bring an image's brightest pixels to a quarter of its bound or more.
 
-    The gain is a power of two, so it seldom changes, and it is 1 wherever the bound is about right.
+    The gain is a power of two, so it seldom changes. It is 1 wherever the bound is about right.
     """
-    bound = 1 / _pixel_scale(leaf)
-    gain = 2.0 ** math.trunc(math.log2(bound / peak)) if peak > 1e-30 else 1.0
-    if leaf.dtype == np.uint8:
-        return 255 // max(gain, 1), max(gain, 1)
-    return FLOAT_PIXEL_RANGE * bound / gain, gain
+    bound, brightest = 1 / _pixel_scale(leaf), peak.largest[peak.largest <= PIXEL_RANGE * peak.usual].max()
+    octaves = math.log2(bound / brightest) if brightest > 1e-30 else 0
+    gain = 2.0 ** (math.floor(octaves - 1) if octaves > 1 else math.trunc(min(octaves, 0)))
+    return (255 // max(gain, 1), max(gain, 1)) if leaf.dtype == np.uint8 else (PIXEL_RANGE * bound / gain, gain)
 
 
 def _categories(leaf: Leaf) -> list[np.ndarray]:

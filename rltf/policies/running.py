@@ -10,6 +10,8 @@ import numpy as np
 from rltf.distributed import world
 from rltf.state import Stateful
 
+RECURRING = 3  # times that something must happen before it is taken for real
+
 
 def pooled_moments(values: np.ndarray) -> tuple[int, np.ndarray, np.ndarray]:
     """The count, mean and summed squared deviation of [count, size] values, over all training ranks."""
@@ -50,89 +52,100 @@ class RunningMoments(Stateful):
 class TrimmedMoments(RunningMoments):
     """The mean and standard deviation of each feature without its outliers, whenever those came.
 
-    Values are summed in bins by their distance from the first batch's median, each bin four times as far out as the
-    last. Take the bin within which 99% of the values that differ from that median lie. Values more than two bins
-    beyond it, so at least 16 times as far out, are outliers. They count again as soon as they are common.
+    Values are summed in bins by their distance from a centre, each bin four times as far out as the last. Take the bin
+    within which 99% of the values that differ from the centre lie. Values more than two bins beyond it, so at least 16
+    times as far out, are outliers. They count again as soon as they are common.
     """
 
     BINS, OUTLIER_SHARE, KEPT_BINS = 48, 0.01, 2
     RELATIVE_ROUNDING, ABSOLUTE_ROUNDING = 2.5e-7, 1e-14  # of float32, and of a zero that was computed in float64
 
-    saved = (*RunningMoments.saved, "median", "sums")
+    saved = (*RunningMoments.saved, "centre", "sums", "misplaced")
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
-        self.median = np.zeros(size)
+        self.centre, self.misplaced = np.zeros(size), np.ones(size, bool)  # A misplaced centre is chosen afresh.
         self.sums = np.zeros((3, size, self.BINS))  # of 1, the distance and its square. Bin 0 holds rounding errors.
 
     @property
     def scale(self) -> np.ndarray:
-        """0 for a feature that has never varied. It has taught the networks nothing, so they must not react to it."""
-        return self.sums[0, :, 1:].any(axis=1) / self.std
+        """0 for a feature that has hardly ever moved. It has taught the networks nothing, so they must not react."""
+        return (self.sums[0, :, 1:].sum(axis=1) >= RECURRING) / self.std
 
     def update(self, values: np.ndarray) -> None:
-        if not self.count:
-            self.median = world().broadcast(np.sort(values, axis=0)[len(values) // 2].astype(np.float64))
+        if self.misplaced.any():
+            median = world().broadcast(np.sort(values, axis=0)[len(values) // 2])
+            self.centre[self.misplaced], self.sums[:, self.misplaced] = median[self.misplaced], 0
         self.sums += world().sum(self._binned(values))
-        self.count = int(self.sums[0, 0].sum())
         within = self.sums[0].cumsum(axis=1)
-        moved = self.count - within[:, :1]
+        self.count, total = int(within[:, -1].max()), within[:, -1:]
+        moved = total - within[:, :1]
         outliers = np.minimum(np.ceil(self.OUTLIER_SHARE * moved), moved - 1).clip(0)
-        last_bin = (within >= self.count - outliers).argmax(axis=1) + self.KEPT_BINS
-        count, total, squares = np.einsum("sfb,fb->sf", self.sums, np.arange(self.BINS) <= last_bin[:, None])
-        self.mean, self.variance = self.median + total / count, (squares / count - (total / count) ** 2).clip(0)
+        first, last = (within > self.OUTLIER_SHARE * total).argmax(axis=1), (within >= total - outliers).argmax(axis=1)
+        offset, self.variance = self._moments(0 * first, last + self.KEPT_BINS)
+        self.mean, self.misplaced = self.centre + offset, (first > 0) & (last - first <= 1)
+        if self.misplaced.any():  # Nearly all values are equally far out. Is the centre itself an outlier to them?
+            offset, variance = self._moments(first, last)
+            self.misplaced &= (variance > (self.RELATIVE_ROUNDING * offset) ** 2) & (offset**2 > 64**2 * variance)
+
+    def _moments(self, first: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean distance from the centre and the variance, over each feature's bins from first to last."""
+        bins = np.arange(self.BINS)
+        count, total, squares = np.einsum("sfb,fb->sf", self.sums, (bins >= first[:, None]) & (bins <= last[:, None]))
+        return total / count, (squares / count - (total / count) ** 2).clip(0)
 
     def _binned(self, values: np.ndarray) -> np.ndarray:
-        distance = values - self.median
+        distance = values - self.centre
         bins = ((np.frexp(distance)[1] + self.BINS) >> 1).clip(1, self.BINS - 1)
-        bins *= np.abs(distance) > self.RELATIVE_ROUNDING * np.abs(self.median) + self.ABSOLUTE_ROUNDING
-        places, distance = (bins + self.BINS * np.arange(len(self.median))).ravel(), distance.ravel()
+        bins *= np.abs(distance) > self.RELATIVE_ROUNDING * np.abs(self.centre) + self.ABSOLUTE_ROUNDING
+        places, distance = (bins + self.BINS * np.arange(len(self.centre))).ravel(), distance.ravel()
         sums = [np.bincount(places, terms, self.sums[0].size) for terms in (None, distance, distance * distance)]
         return np.reshape(sums, self.sums.shape)
 
 
 class Peak(Stateful):
-    """The three largest magnitudes so far. The least of them has recurred, and the other two may be outliers."""
+    """The largest magnitudes of three separate occasions. The least has recurred; the others may be outliers."""
+
+    OCCASION = 32  # consecutive steps, so that a burst of faulty readings does not count as recurring
 
     saved = ("largest",)
 
     def __init__(self) -> None:
-        self.largest = np.zeros(3)  # in rising order
+        self.largest = np.zeros(RECURRING)  # in rising order
 
     @property
     def usual(self) -> float:
-        """The third largest magnitude, or the least of fewer that are not zero. 0 until there has been one."""
+        """The least of those magnitudes that is not zero, or 0 until there has been one."""
         return next((size for size in self.largest.tolist() if size), 0.0)
 
-    def update(self, values: np.ndarray) -> None:
-        ranks, by_rank = world(), np.zeros((world().size, 3))
-        by_rank[ranks.rank] = np.sort(np.append(np.abs(values), [0, 0, 0]))[-3:]
-        self.largest = np.sort(np.append(self.largest, ranks.sum(by_rank)))[-3:]
+    def update(self, values: np.ndarray, believed: float = 0.0) -> None:
+        """`values` is [time, ...]. A magnitude that is `believed` counts as if it had recurred."""
+        peaks = np.maximum.reduceat(np.abs(values), np.arange(0, len(values), self.OCCASION))
+        ranks, by_rank = world(), np.zeros((world().size, RECURRING))
+        by_rank[ranks.rank] = np.sort(np.append(peaks, [believed] * RECURRING))[-RECURRING:]
+        self.largest = np.sort(np.append(self.largest, ranks.sum(by_rank)))[-RECURRING:]
 
 
 class RewardLimit(Peak):
-    """Caps a reward that dwarfs all others until one like it has come three times. Then it has its full weight.
+    """Caps a reward that dwarfs all others until one like it has come on three occasions. Then it has its full weight.
 
-    A prize is capped at about what the largest usual reward would sum to if it came on every step, so a real one is
-    still sought. A penalty is capped lower, since a real one recurs when it is not avoided.
+    A prize that ends its episode is a goal, and is never capped. Any other is capped at about what the usual peak would
+    sum to on every step, so a real one is still sought. A real penalty recurs by itself, and so is capped lower.
     """
 
-    OUTLIER, PRIZE_CAP, PENALTY_CAP = 2000, 100, 10  # all times the usual peak
+    PRIZE_CAP, PENALTY_CAP = 100, 20  # times the usual peak
 
     def __init__(self, clip_rewards: bool) -> None:
         super().__init__()
         self._most = 1.0 if clip_rewards else math.inf
 
-    def is_outlier(self, reward: np.ndarray | float) -> np.ndarray:
-        return np.abs(reward) > (self.OUTLIER * self.usual or math.inf)
+    def track(self, reward: np.ndarray, terminated: np.ndarray) -> None:
+        """Take in new steps, [time, environment]. Where most steps end an episode, that says nothing of a prize."""
+        self.update(reward, believed=0.0 if terminated.mean() > 0.5 else float(reward.max(where=terminated, initial=0)))
 
     @property
     def bounds(self) -> tuple[float, float]:
         """Learning clips rewards to these, which are infinite without an outlier or `clip_rewards`."""
-        if not self.is_outlier(self.largest[-1]):
+        if self.largest[-1] <= self.PENALTY_CAP * self.usual:
             return -self._most, self._most
-        believed = float(self.largest[~self.is_outlier(self.largest)].max())
-        penalty, prize = (
-            min(max(cap * self.usual, believed), self._most) for cap in (self.PENALTY_CAP, self.PRIZE_CAP)
-        )
-        return -penalty, prize
+        return -min(self.PENALTY_CAP * self.usual, self._most), min(self.PRIZE_CAP * self.usual, self._most)

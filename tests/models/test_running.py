@@ -44,14 +44,30 @@ def test_an_outlier_that_came_before_a_feature_first_moved_is_dropped_later():
     assert trimmed(values).std[0] == pytest.approx(np.delete(values, 300).std())
 
 
+def test_a_sensor_that_is_wild_while_it_warms_up_is_scaled_by_its_later_readings():
+    values = np.random.default_rng(0).normal(0, 1, 5000)
+    values[:30] = 65535
+    assert trimmed(values).std[0] == pytest.approx(1, rel=0.05)
+
+
+def test_a_flag_that_is_nearly_always_set_keeps_its_scale():
+    values = np.ones(10_000)
+    values[:50] = 0
+    assert trimmed(values).scale[0] == pytest.approx(1 / values.std())
+
+
 def test_values_that_recur_set_the_scale():
     values = np.random.default_rng(0).normal(0, 1e-6, 2000)
     values[1000::20] = 100
     assert trimmed(values).std[0] == pytest.approx(values.std())
 
 
-@pytest.mark.parametrize("values", [[7.3] * 9, [0, 1e-16, -1e-16], [1000, np.nextafter(np.float32(1000), 0)]], ids=str)
-def test_rounding_errors_are_not_a_signal(values):
+@pytest.mark.parametrize(
+    "values",
+    [[7.3] * 9, [0, 1e-16, -1e-16] * 9, [1000, np.nextafter(np.float32(1000), 0)] * 9, [1] * 99 + [1.00001]],
+    ids=range(4),
+)
+def test_rounding_errors_and_one_flicker_are_not_a_signal(values):
     assert trimmed(values).scale[0] == 0
 
 
@@ -63,21 +79,29 @@ def test_tails_grow_as_a_logarithm(ops):
 
 
 @pytest.mark.parametrize(
-    ("rewards", "bounds"),
+    ("large", "terminal", "bounds"),
     [
-        ([0, 0, 1e6], (-math.inf, math.inf)),
-        ([-0.1] * 5 + [100], (-math.inf, math.inf)),
-        ([1, 2, 2, -1e6], (-20, 200)),
-        ([1, 1, 1500, -1e6], (-1500, 1500)),
-        ([1, 1, 1, 1e6, 1e6], (-10, 100)),
-        ([1, 1, 1, 1e6, 1e6, 1e6], (-math.inf, math.inf)),
+        ({}, False, (-math.inf, math.inf)),
+        ({50: -1e6}, False, (-20, 100)),
+        ({50: -300, 51: -300, 52: -300, 53: -300}, False, (-20, 100)),
+        ({50: 1e6, 150: 1e6}, False, (-20, 100)),
+        ({50: 1e6, 150: -1e6, 250: 1e6}, False, (-math.inf, math.inf)),
+        ({50: 1e6}, True, (-math.inf, math.inf)),
+        ({50: -1e6}, True, (-20, 100)),
     ],
+    ids=str,
 )
-def test_a_reward_is_capped_only_while_it_stands_alone(rewards, bounds):
-    limit = RewardLimit(clip_rewards=False)
-    for reward in rewards:
-        limit.update(np.array([reward]))
+def test_a_reward_is_capped_only_until_it_recurs_or_if_it_is_no_goal(large, terminal, bounds):
+    reward, limit = np.ones((300, 1)), RewardLimit(clip_rewards=False)
+    reward[list(large), 0] = list(large.values())
+    limit.track(reward, terminal & (reward != 1))
     assert limit.bounds == bounds
+
+
+def test_the_only_reward_of_a_sparse_task_is_not_capped():
+    limit = RewardLimit(clip_rewards=False)
+    limit.track(1e6 * np.eye(100, 1), np.zeros((100, 1), bool))
+    assert limit.bounds == (-math.inf, math.inf)
 
 
 def test_a_wild_first_reward_of_a_sparse_task_does_not_keep_the_scale():
@@ -96,10 +120,22 @@ def encoded(space, frames, ops):
 @pytest.mark.parametrize("ops", [NumpyOps(), TensorOps()], ids=["numpy", "tensorflow"])
 @pytest.mark.parametrize(("dtype", "bound", "unit"), [(np.uint8, 255, 1), (np.float32, 255, 1), (np.float32, 1, 1e-4)])
 def test_a_dim_image_is_brightened_whatever_one_pixel_shows(ops, dtype, bound, unit):
-    frames = np.full((9, 36, 36), unit, dtype)
-    frames[:, 0], frames[4, 5, 5] = 3 * unit, bound
+    frames = np.full((99, 36, 36), unit, dtype)
+    frames[:, 0], frames[4:9, 5, 5] = 3 * unit, bound
     images = encoded(spaces.Box(0, bound, (36, 36), dtype), frames, ops)
-    assert 0.5 < images[0].max() <= 1 and images[0].max() == pytest.approx(3 * images[0].min()) and images.max() <= 16
+    assert (
+        0.25 < images[0].max() <= 0.5 and images[0].max() == pytest.approx(3 * images[0].min()) and images.max() <= 16
+    )
+
+
+def test_a_code_that_was_seen_once_stays_distinct_and_a_new_one_differs_from_all():
+    frames = np.ones((200, 36, 36), np.uint8)
+    frames[50, 0, :2] = 2, 9
+    encoder = Encoder(ObservationSpec(spaces.Box(0, 255, (36, 36), np.uint8)), ModelSettings())
+    encoder.update({"obs": frames})
+    frames[50, 0, 2] = 200
+    image = encoder(NumpyOps(), {"obs": frames[50:51, None]}, encoder.affine).images[0]
+    assert image[0, 0, :4, 0].tolist() == [16, 72, 248, 8]
 
 
 def test_an_image_that_fills_its_range_is_left_alone():

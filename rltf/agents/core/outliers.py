@@ -1,14 +1,12 @@
 """Tells the user of readings and rewards that lie far outside all others, which are often a sensor's faults."""
 
-import copy
-
 import numpy as np
 
 from rltf.distributed import world
 from rltf.memory.store import SKIPPED, Store
 from rltf.monitoring.console import Console
 from rltf.policies.encoder import Encoder
-from rltf.policies.running import RewardLimit
+from rltf.policies.running import RECURRING, RewardLimit
 
 DEVIATIONS = 1000
 MOST_NAMED = 5
@@ -27,10 +25,9 @@ class OutlierNotes:
         if len(self._named) >= MOST_NAMED or not rows:
             return
         reward, end = (column.ravel() for column in store.effects_of(rows.start, rows.stop))
-        if rewards and not rewards.usual:  # Nothing has been learned from yet, so these rows are all there is.
-            rewards = copy.copy(rewards)
-            rewards.largest = np.sort(np.append(np.abs(reward), rewards.largest))[-3:]
-        cells = np.flatnonzero(rewards.is_outlier(reward))[:1].tolist() if rewards else []
+        # Until the limit has seen three occasions, these rows show what is usual.
+        usual = rewards and (rewards.largest[0] or np.sort(np.abs(reward))[-RECURRING:][0])
+        cells = np.flatnonzero(np.abs(reward) > RewardLimit.PRIZE_CAP * usual)[:1].tolist() if usual else []
         found = [(cell, REWARD, float(reward[cell])) for cell in cells]
         for cell, name, value in found + encoder.outliers(store.frames_of(rows.start, rows.stop), DEVIATIONS):
             if name not in self._named and len(self._named) < MOST_NAMED:

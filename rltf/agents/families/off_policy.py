@@ -21,6 +21,7 @@ from rltf.distributed import world
 from rltf.engine.updater import MOST_CALL_BYTES, UpdateResult
 from rltf.errors import label
 from rltf.memory import ReplayBuffer, Transitions
+from rltf.memory.store import TERMINATED
 from rltf.models import Model
 from rltf.policies.running import RewardLimit
 from rltf.schedules import run_schedule
@@ -86,14 +87,14 @@ class OffPolicyConfig(AgentConfig):
 class ReplayLearner(Learner):
     """Each step earns a share of an update. The train thread makes the updates in the next round."""
 
-    saved = (*Learner.saved, "owed", "train_from", "reference", "draws", "reward_limit")
+    saved = (*Learner.saved, "owed", "train_from", "reference", "draws", "reward_limit", "limit_covers_buffer")
     config: OffPolicyConfig
     memory: ReplayBuffer
     reward_limit: RewardLimit
 
     def __init__(self, config: OffPolicyConfig, model: Model, memory: ReplayBuffer, run: RunContext) -> None:
         super().__init__(config, model, memory, run, config.target_period)
-        self.reward_limit = RewardLimit(config.clip_rewards)
+        self.reward_limit, self.limit_covers_buffer = RewardLimit(config.clip_rewards), False  # Format 1 had no limit.
         self.owed = (0, 1)  # updates, as an exact fraction
         self.draws = self.train_from = 0  # the latter is the step at which the buffer was last empty
         self._prefetched: tuple[Any, tuple[Any, Any]] | None = None  # batches, after the store's version
@@ -147,7 +148,10 @@ class ReplayLearner(Learner):
 
     def take_in(self, rows: range) -> None:
         """At the hand-over, update the normalisers with the round's rows."""
-        self.reward_limit.update(self.store.effects_of(rows.start, rows.stop)[0])
+        first = rows.start if self.limit_covers_buffer else self.store.first
+        reward, end = self.store.effects_of(first, rows.stop)
+        self.reward_limit.track(reward, end == TERMINATED)
+        self.limit_covers_buffer = True
         if self.encoder.normalizes:
             self.encoder.update(self.store.frames_of(rows.start, rows.stop))
 
