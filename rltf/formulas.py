@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from rltf.backend import tf
-from rltf.networks.ops import Array, Ops
+from rltf.networks import Array, Ops
 
 LOG_STD_RANGE = (-20.0, 2.0)  # as in SAC's published code; any wider, and tanh leaves little but the two bounds
 LARGEST_LOG_RATIO = 20.0  # of two probabilities: far past any clipping or truncation, and short of an overflow

@@ -15,20 +15,3 @@ from rltf.agents.td3 import AgentTD3
 AGENTS: dict[str, type[Agent]] = {
     agent.name: agent for agent in (AgentDDPG, AgentTD3, AgentSAC, AgentDQN, AgentPPO, AgentRND, AgentACER)
 }
-
-__all__ = [
-    "AGENTS",
-    "Agent",
-    "AgentACER",
-    "AgentDDPG",
-    "AgentDQN",
-    "AgentPPO",
-    "AgentRND",
-    "AgentSAC",
-    "AgentTD3",
-    "Callback",
-    "OffPolicyAgent",
-    "OffPolicyConfig",
-    "OnPolicyAgent",
-    "OnPolicyConfig",
-]

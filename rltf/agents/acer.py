@@ -15,13 +15,11 @@ from rltf.agents.families.policy_gradient import PolicyGradientAgent, PolicyGrad
 from rltf.distributed import world
 from rltf.engine.updater import MOST_CALL_BYTES, UpdateResult
 from rltf.errors import UsageError, label
-from rltf.memory import Memory
-from rltf.memory.samplers import UniformSampler
+from rltf.memory import Memory, UniformSampler
 from rltf.memory.segments import SegmentReader, Segments
 from rltf.models.acer import ACER, ACERSettings
 from rltf.settings import Count, setting
-from rltf.spaces.actions import ActionSpec, ContinuousActions, DiscreteActions
-from rltf.spaces.observations import ObservationSpec
+from rltf.spaces import ActionSpec, ContinuousActions, DiscreteActions, ObservationSpec
 from rltf.streams import RandomStreams
 
 # From the paper's experiments on MuJoCo.

@@ -12,8 +12,7 @@ from rltf.exploration import epsilon_greedy
 from rltf.models.dqn import DQN, DQNSettings
 from rltf.schedules import as_schedule, run_schedule
 from rltf.settings import Scheduled, setting, with_defaults
-from rltf.spaces.actions import ActionSpec, DiscreteActions
-from rltf.spaces.observations import Frames, ObservationSpec
+from rltf.spaces import ActionSpec, DiscreteActions, Frames, ObservationSpec
 
 
 @with_defaults(batch_size=64, train_freq=4.0, clip_global_norm=10.0)

@@ -22,8 +22,7 @@ from rltf.memory.datasets import file_keys
 from rltf.models.rnd import RND, RNDSettings
 from rltf.policies.history import History
 from rltf.settings import Count, setting, with_defaults
-from rltf.spaces.actions import ActionSpec
-from rltf.spaces.observations import Frames, ObservationSpec
+from rltf.spaces import ActionSpec, Frames, ObservationSpec
 
 SAVED_MAPS = 128  # steps in each file of attention maps
 

@@ -1,5 +1,3 @@
 """The `rltf` command."""
 
 from rltf.cli.main import main
-
-__all__ = ["main"]

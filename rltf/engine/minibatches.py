@@ -9,7 +9,7 @@ import numpy as np
 
 from rltf.backend import tf
 from rltf.engine.tracing import map_arrays
-from rltf.memory.store import RUNNING, SKIPPED
+from rltf.memory import RUNNING, SKIPPED
 
 
 class Minibatches(NamedTuple):

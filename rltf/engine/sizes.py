@@ -8,8 +8,7 @@ import numpy as np
 
 from rltf.errors import label
 from rltf.machine import require_memory
-from rltf.spaces.actions import ActionSpec
-from rltf.spaces.observations import ObservationSpec
+from rltf.spaces import ActionSpec, ObservationSpec
 
 BYTES_PER_WEIGHT = 24  # itself, its target, its gradient, two optimizer slots and the acting copy
 BYTES_PER_ACTIVATION = 10  # as measured, with its gradient and its value in a target network

@@ -10,8 +10,7 @@ import numpy as np
 
 from rltf.backend import Plan, mean_over_ranks, tf
 from rltf.errors import UsageError
-from rltf.networks import Weights
-from rltf.networks.ops import TensorOps
+from rltf.networks import TensorOps, Weights
 from rltf.optimizers.network_optimizer import NetworkOptimizer, apply_gradients
 from rltf.schedules import Schedule
 from rltf.state import Registry, State, is_peak, is_stateful

@@ -15,8 +15,7 @@ from rltf.engine.trainable import Trainable
 from rltf.engine.xla_cache import shared
 from rltf.errors import UsageError
 from rltf.memory import Transitions
-from rltf.networks import Inputs
-from rltf.networks.ops import Ops
+from rltf.networks import Inputs, Ops
 from rltf.state import is_peak
 
 MOST_CALL_BYTES = 32_000_000  # of observations in one call, where there is a choice

@@ -3,5 +3,3 @@
 from rltf.exploration.action_noise import ExplorationNoise, GaussianNoise, OrnsteinUhlenbeckNoise
 from rltf.exploration.epsilon import epsilon_greedy
 from rltf.exploration.parameter_noise import ParameterNoise
-
-__all__ = ["ExplorationNoise", "GaussianNoise", "OrnsteinUhlenbeckNoise", "ParameterNoise", "epsilon_greedy"]

@@ -4,8 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rltf.spaces.actions import ActionSpec
-from rltf.spaces.observations import Frames, batch_size
+from rltf.spaces import ActionSpec, Frames, batch_size
 
 
 def epsilon_greedy(

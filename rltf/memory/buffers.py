@@ -11,7 +11,7 @@ from rltf.memory.priorities import PrioritizedSampler
 from rltf.memory.samplers import UniformSampler
 from rltf.memory.store import Store
 from rltf.memory.transitions import TransitionReader, Transitions
-from rltf.spaces.observations import Frames
+from rltf.spaces import Frames
 from rltf.state import State
 
 LARGE_BYTES = 500_000_000  # A smaller store is allocated whole, and so is never copied.

@@ -9,9 +9,7 @@ import numpy as np
 
 from rltf.errors import RunError, UsageError, did_you_mean
 from rltf.memory.store import RUNNING, TERMINATED, Store
-from rltf.spaces.actions import ActionSpec, Choices
-from rltf.spaces.observations import MASK, STATE, Frames, Leaf, ObservationSpec
-from rltf.spaces.structure import same_shape
+from rltf.spaces import MASK, STATE, ActionSpec, Choices, Frames, Leaf, ObservationSpec, same_shape
 
 ACTIONS, STARTS, REWARDS = "actions", "episode_starts", "rewards"
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rltf.memory.store import TERMINATED, TRUNCATED, Store
-from rltf.spaces.observations import Frames
+from rltf.spaces import Frames
 
 BEHAVIOUR = "behaviour"  # the extra that holds the statistics of the distribution that an action was drawn from
 

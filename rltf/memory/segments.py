@@ -7,7 +7,7 @@ import numpy as np
 from rltf.backend import tf
 from rltf.memory.rollouts import BEHAVIOUR
 from rltf.memory.store import RUNNING, SKIPPED, TERMINATED, TRUNCATED, Store
-from rltf.spaces.observations import STATE
+from rltf.spaces import STATE
 
 
 class Segments(NamedTuple):

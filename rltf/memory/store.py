@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rltf.spaces.observations import STATE, Frames
+from rltf.spaces import STATE, Frames
 from rltf.spaces.stacks import stack_places
 
 # How a step left its episode. SKIPPED is a step that a vector environment spent on resetting.

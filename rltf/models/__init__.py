@@ -9,5 +9,3 @@ from rltf.models.ppo import PPO
 from rltf.models.rnd import RND
 from rltf.models.sac import SAC
 from rltf.models.td3 import TD3
-
-__all__ = ["ACER", "DDPG", "DQN", "PPO", "RND", "SAC", "TD3", "Model", "OnPolicyModel"]

@@ -15,11 +15,10 @@ from rltf.backend import tf
 from rltf.formulas import LARGEST_LOG_RATIO, Gaussian
 from rltf.memory.segments import Segments
 from rltf.models.policy_gradient import PolicyGradientModel, PolicyGradientSettings
-from rltf.networks import Architecture, Inputs
-from rltf.networks.mlp import Layers
+from rltf.networks import Architecture, Inputs, Layers
 from rltf.policies.stochastic import Outputs, PolicyNetwork
 from rltf.settings import Count, setting, with_defaults
-from rltf.spaces.actions import ActionSpec
+from rltf.spaces import ActionSpec
 
 EPSILON = 1e-6  # keeps the logarithm of a probability, and its slope, finite
 ADVANTAGE_WIDTH = 256  # of its one hidden layer, if the other heads have none

@@ -15,9 +15,7 @@ from rltf.memory import Transitions
 from rltf.models.model import Model, mean_and_std
 from rltf.models.normalizers import ReturnNormalizer, ReturnScale
 from rltf.models.settings import ModelSettings, chain_size
-from rltf.networks import MLP, Inputs, Layout, Network
-from rltf.networks.layers import Params
-from rltf.networks.ops import Array, Ops
+from rltf.networks import MLP, Array, Inputs, Layout, Network, Ops, Params
 from rltf.policies.tanh import TanhPolicy
 from rltf.settings import Count, Interval, Scheduled, Widths, setting
 

@@ -15,14 +15,12 @@ from rltf.engine.trainable import Metrics, Trainable
 from rltf.errors import UsageError
 from rltf.memory import Transitions
 from rltf.models.settings import ModelSettings
-from rltf.networks import Architecture, Inputs, Network, Weights
-from rltf.networks.ops import Array, Ops
+from rltf.networks import Architecture, Array, Inputs, Network, Ops, Weights
 from rltf.optimizers import OptimizerConf
 from rltf.optimizers.network_optimizer import NetworkOptimizer
 from rltf.policies.policy import Policy
 from rltf.schedules import Schedule, run_schedule
-from rltf.spaces.actions import ActionSpec
-from rltf.spaces.observations import ObservationSpec
+from rltf.spaces import ActionSpec, ObservationSpec
 
 # The methods that agents call outside a traced function. A subclass's own are run on the plan's device too.
 _EAGER = (

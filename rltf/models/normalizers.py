@@ -8,7 +8,7 @@ import numpy as np
 
 from rltf.backend import mean_over_ranks, tf
 from rltf.formulas import accumulate
-from rltf.memory.store import RUNNING, SKIPPED, TERMINATED
+from rltf.memory import RUNNING, SKIPPED, TERMINATED
 from rltf.networks import Weights
 from rltf.policies.running import RewardLimit, RunningMoments
 from rltf.state import State, Stateful

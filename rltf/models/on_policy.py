@@ -11,13 +11,13 @@ import numpy as np
 from rltf.backend import tf
 from rltf.engine.tracing import Traced, map_arrays
 from rltf.formulas import explained_variance, generalized_advantages
+from rltf.memory import RUNNING, SKIPPED, TERMINATED
 from rltf.memory.rollouts import Rollout
-from rltf.memory.store import RUNNING, SKIPPED, TERMINATED
 from rltf.models.policy_gradient import PolicyGradientModel, PolicyGradientSettings
 from rltf.networks import Inputs
 from rltf.policies.running import pooled_moments
 from rltf.settings import setting
-from rltf.spaces.observations import batch_size
+from rltf.spaces import batch_size
 
 MOST_IMPORTANCE = 4.0  # so that no step which an older policy took by a fluke outweighs its minibatch
 

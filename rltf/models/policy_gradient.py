@@ -14,9 +14,8 @@ from rltf.formulas import Categorical, Gaussian
 from rltf.models.model import Model
 from rltf.models.normalizers import RewardNormalizer
 from rltf.models.settings import ModelSettings, chain_size
-from rltf.networks import Inputs
+from rltf.networks import Array, Inputs, Ops
 from rltf.networks.cells import CELLS
-from rltf.networks.ops import Array, Ops
 from rltf.policies.stochastic import PolicyNetwork, StochasticPolicy
 from rltf.settings import Count, Scheduled, setting, with_defaults
 

@@ -12,19 +12,17 @@ from rltf.backend import tf
 from rltf.engine.tracing import Traced, map_arrays
 from rltf.errors import UsageError, label
 from rltf.formulas import generalized_advantages
+from rltf.memory import SKIPPED
 from rltf.memory.rollouts import Rollout
-from rltf.memory.store import SKIPPED
 from rltf.models.normalizers import RewardScale
 from rltf.models.on_policy import EvaluatedSteps, RewardStream, Samples
 from rltf.models.ppo import PPO, PPOSettings
 from rltf.models.whitener import Whitener
-from rltf.networks import Inputs, InputShape, Layout, Network
+from rltf.networks import Array, Inputs, InputShape, Layers, Layout, Network, Ops, TensorOps
 from rltf.networks.layers import Dense, Params, Style
-from rltf.networks.mlp import Layers
-from rltf.networks.ops import Array, Ops, TensorOps
 from rltf.networks.torsos import Convolutions
 from rltf.settings import Count, Scheduled, setting
-from rltf.spaces.observations import Frames
+from rltf.spaces import Frames
 
 
 class RNDSettings(PPOSettings):

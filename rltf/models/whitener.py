@@ -7,11 +7,10 @@ import numpy as np
 
 from rltf.distributed import world
 from rltf.models.settings import ModelSettings
-from rltf.networks import Inputs, InputShape
-from rltf.networks.ops import NumpyOps
+from rltf.networks import Inputs, InputShape, NumpyOps
 from rltf.policies.encoder import Encoder
 from rltf.policies.running import RunningMoments, TrimmedMoments
-from rltf.spaces.observations import Frames, ObservationSpec, batch_size
+from rltf.spaces import Frames, ObservationSpec, batch_size
 from rltf.state import Stateful
 
 LIMIT = np.float32(5)  # deviations, as in the paper

@@ -1,8 +1,7 @@
 """Networks as pure functions of their parameters and inputs, over operations that NumPy and TensorFlow both fill."""
 
-from rltf.networks.inputs import Inputs, InputShape
-from rltf.networks.layers import Layout, Network
-from rltf.networks.mlp import MLP, Architecture
+from rltf.networks.inputs import ImageShape, Inputs, InputShape
+from rltf.networks.layers import Layout, Network, Params, Style
+from rltf.networks.mlp import MLP, Architecture, Layers
+from rltf.networks.ops import Array, NumpyOps, Ops, TensorOps
 from rltf.networks.weights import Weights
-
-__all__ = ["MLP", "Architecture", "InputShape", "Inputs", "Layout", "Network", "Weights"]

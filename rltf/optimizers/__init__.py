@@ -2,5 +2,3 @@
 
 from rltf.optimizers.conf import OptimizerConf
 from rltf.optimizers.rules import Adam, Optimizer, RMSProp
-
-__all__ = ["Adam", "Optimizer", "OptimizerConf", "RMSProp"]

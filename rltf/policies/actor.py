@@ -10,11 +10,10 @@ import numpy as np
 
 from rltf.backend import Plan, make_plan, tf
 from rltf.engine.tracing import Traced
-from rltf.networks import Inputs, Network
-from rltf.networks.ops import Array, NumpyOps, Ops, TensorOps
+from rltf.networks import Array, Inputs, Network, NumpyOps, Ops, TensorOps
 from rltf.networks.weights import split_tensor
 from rltf.policies.encoder import Encoder
-from rltf.spaces.observations import Frames
+from rltf.spaces import Frames
 
 Head = Callable[..., Array]  # (ops, the network's outputs, its inputs, *extra) -> actions
 

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from rltf.networks.inputs import ImageShape, Inputs, InputShape
-from rltf.networks.ops import Array, Ops
+from rltf.networks import Array, ImageShape, Inputs, InputShape, Ops
 from rltf.policies.running import Peak, RunningMoments, TrimmedMoments
 from rltf.policies.settings import PolicySettings
+from rltf.spaces import MASK, STATE, Frames, Leaf, ObservationSpec
 from rltf.spaces.images import Axes, channel_last_shape
-from rltf.spaces.observations import MASK, STATE, Frames, Leaf, ObservationSpec
 from rltf.state import Stateful
 
 PIXEL_RANGE = 16  # A pixel this many times as bright as the usual peak is an outlier.

@@ -5,13 +5,10 @@ from typing import Any
 import numpy as np
 
 from rltf.exploration import epsilon_greedy
-from rltf.networks import MLP, Architecture, Inputs, Network
-from rltf.networks.layers import Params
-from rltf.networks.ops import Array, Ops
+from rltf.networks import MLP, Architecture, Array, Inputs, Network, Ops, Params
 from rltf.policies.policy import Policy
 from rltf.schedules import run_schedule
-from rltf.spaces.actions import ActionSpec
-from rltf.spaces.observations import MASK, Frames
+from rltf.spaces import MASK, ActionSpec, Frames
 
 
 class QNetwork(Network):

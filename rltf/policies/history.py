@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from rltf.errors import UsageError
-from rltf.networks.ops import Array, NumpyOps, Ops
-from rltf.spaces.observations import STATE, Frames, batch_size
+from rltf.networks import Array, NumpyOps, Ops
+from rltf.spaces import STATE, Frames, batch_size
 from rltf.spaces.stacks import stack_places
 
 History = tuple[np.ndarray, ...] | None  # the last stacks, and then any recurrent state after them

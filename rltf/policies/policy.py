@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 
 from rltf.errors import UsageError
-from rltf.networks import Architecture, Inputs, Network
-from rltf.networks.ops import Array, Ops
+from rltf.networks import Architecture, Array, Inputs, Network, Ops
 from rltf.policies.actor import Actor
 from rltf.policies.history import History, push, remember
 from rltf.policies.settings import PolicySettings
-from rltf.spaces.actions import ActionSpec
-from rltf.spaces.observations import Frames, ObservationSpec
+from rltf.spaces import ActionSpec, Frames, ObservationSpec
 
 Sample = Callable[[Frames, np.random.Generator], np.ndarray]
 

@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 
 from rltf.formulas import MASKED, Categorical, Gaussian
-from rltf.networks import Architecture, Inputs, Layout, Network
+from rltf.networks import Architecture, Array, Inputs, Layers, Layout, Network, Ops
 from rltf.networks.cells import CELLS
 from rltf.networks.layers import Params, constant
-from rltf.networks.mlp import Layers
-from rltf.networks.ops import Array, Ops
 from rltf.policies.policy import Policy
-from rltf.spaces.actions import ActionSpec
-from rltf.spaces.observations import Frames, batch_size
+from rltf.spaces import ActionSpec, Frames, batch_size
 
 
 class PolicyNetwork(Network):

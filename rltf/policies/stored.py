@@ -3,17 +3,15 @@
 from types import SimpleNamespace
 from typing import Any
 
-from rltf.networks import Architecture
-from rltf.networks.layers import Style
+from rltf.networks import Architecture, Style
 from rltf.policies.actor import Actor
 from rltf.policies.encoder import Encoder
 from rltf.policies.greedy import GreedyPolicy
 from rltf.policies.policy import Policy
 from rltf.policies.stochastic import StochasticPolicy
 from rltf.policies.tanh import SquashedGaussianPolicy, TanhPolicy
-from rltf.spaces.actions import ActionSpec, any_actions
+from rltf.spaces import ActionSpec, any_actions, build_space
 from rltf.spaces.observations import observation_spec
-from rltf.spaces.structure import build_space
 from rltf.state import State, is_plain
 from rltf.streams import RandomStreams
 

@@ -5,12 +5,10 @@ from typing import Any
 import numpy as np
 
 from rltf.formulas import SquashedGaussian
-from rltf.networks import MLP, Architecture, Inputs, Network
-from rltf.networks.ops import Array, Ops
+from rltf.networks import MLP, Architecture, Array, Inputs, Network, Ops
 from rltf.policies.policy import Policy
 from rltf.schedules import run_schedule
-from rltf.spaces.actions import ActionSpec
-from rltf.spaces.observations import Frames, batch_size
+from rltf.spaces import ActionSpec, Frames, batch_size
 
 
 class TanhPolicy(Policy):

@@ -15,8 +15,7 @@ from rltf.agents import Agent
 from rltf.backend import muted_stderr, tf
 from rltf.errors import RunError, UsageError, require_extra
 from rltf.files import TEMPORARY, require_new_file, writing
-from rltf.spaces.actions import Choices, ContinuousActions
-from rltf.spaces.observations import MASK
+from rltf.spaces import MASK, Choices, ContinuousActions
 from rltf.workflows.standalone import ACTION, STATE_IN, STATE_OUT, Standalone
 
 TOLERANCE = 1e-4  # of an action, or of the distance from its centre to its bounds if that is above 1

@@ -21,7 +21,7 @@ from rltf.envs.atari import frame_rate, is_emulated
 from rltf.envs.base import EnvBatch
 from rltf.errors import RunError, UsageError, import_extra
 from rltf.files import require_new_file, users_file
-from rltf.spaces.observations import Frames
+from rltf.spaces import Frames
 from rltf.workflows.overlays import Overlays
 
 CODECS = {".mp4": "vp09", ".webm": "VP90", ".gif": ""}  # Browsers play VP9, and OpenCV's wheel cannot write H.264.

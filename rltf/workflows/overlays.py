@@ -8,7 +8,7 @@ import numpy as np
 
 from rltf.agents import Agent, AgentRND
 from rltf.errors import UsageError
-from rltf.spaces.observations import Frames
+from rltf.spaces import Frames
 
 OVERLAYS = ("bonus", "attention")
 STRIP_HEIGHT, SHOWN_STEPS = 72, 200

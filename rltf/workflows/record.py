@@ -11,7 +11,7 @@ from rltf.agents.core.evaluation import Evaluation, RecordedStep
 from rltf.agents.core.evaluator import Evaluator
 from rltf.files import require_new_file, users_file
 from rltf.memory.datasets import ACTIONS, REWARDS, STARTS, file_keys
-from rltf.spaces.observations import MASK
+from rltf.spaces import MASK
 from rltf.streams import RandomStreams
 
 

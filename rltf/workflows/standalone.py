@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from rltf.backend import tf
-from rltf.networks.ops import TensorOps
+from rltf.networks import TensorOps
 from rltf.policies.history import restack
 from rltf.policies.policy import Policy
-from rltf.spaces.actions import Choices, ContinuousActions
+from rltf.spaces import MASK, STATE, Choices, ContinuousActions, Leaf
 from rltf.spaces.images import GREY_WEIGHTS, ROUNDING, channel_last_shape, resizing_matrix
-from rltf.spaces.observations import MASK, STATE, Leaf
 
 ACTION, STATE_IN, STATE_OUT = "action", "policy_state", "next_policy_state"
 

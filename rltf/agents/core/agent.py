@@ -28,14 +28,12 @@ from rltf.engine.sizes import explaining_exhaustion, require_networks, require_u
 from rltf.envs.base import EnvBatch
 from rltf.errors import RunError, UsageError, label
 from rltf.machine import core_shortage
-from rltf.memory import Memory
+from rltf.memory import Memory, Store
 from rltf.memory.datasets import read_demonstrations
-from rltf.memory.store import Store
 from rltf.models import Model
 from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
-from rltf.networks import Architecture
-from rltf.networks.layers import Style
+from rltf.networks import Architecture, Style
 from rltf.policies.actor import Actor
 from rltf.policies.encoder import Encoder
 from rltf.policies.history import History
@@ -43,8 +41,7 @@ from rltf.policies.policy import Policy
 from rltf.runs.directory import RunDirectory
 from rltf.runs.saved_run import SavedRun
 from rltf.settings import check_count
-from rltf.spaces.actions import Choices, ContinuousActions
-from rltf.spaces.observations import Frames, batch_size
+from rltf.spaces import Choices, ContinuousActions, Frames, batch_size
 from rltf.state import Stateful
 from rltf.streams import RandomStreams
 

@@ -14,12 +14,12 @@ from rltf.engine.minibatches import shuffle
 from rltf.engine.tracing import Traced
 from rltf.engine.updater import MOST_CALL_BYTES, Updater
 from rltf.errors import RunError
-from rltf.memory.store import RUNNING, TERMINATED, Store
+from rltf.memory import RUNNING, TERMINATED, Store
 from rltf.models.model import Model
 from rltf.optimizers import OptimizerConf
 from rltf.optimizers.network_optimizer import NetworkOptimizer
 from rltf.policies.encoder import Encoder
-from rltf.spaces.observations import STATE
+from rltf.spaces import STATE
 
 USUAL_UPDATES = 10_000  # if no epochs are given
 MOST_USUAL_EPOCHS = 500  # Each epoch costs a call and a measurement, however small the file is.

@@ -11,8 +11,7 @@ from rltf.envs.settings import EnvSettings
 from rltf.errors import UsageError, label
 from rltf.models.settings import ModelSettings
 from rltf.settings import Count, Settings, setting
-from rltf.spaces.actions import ActionSpec
-from rltf.spaces.observations import ObservationSpec
+from rltf.spaces import ActionSpec, ObservationSpec
 
 LONG_EPISODE = 10_000  # steps
 

@@ -10,7 +10,7 @@ from rltf.agents.core.progress import Progress
 from rltf.envs.episodes import Episode
 from rltf.monitoring.statistics import Statistics
 from rltf.policies.policy import Policy
-from rltf.spaces.observations import Frames
+from rltf.spaces import Frames
 from rltf.state import Stateful
 from rltf.streams import RandomStreams
 

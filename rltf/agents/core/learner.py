@@ -16,7 +16,7 @@ from rltf.errors import RunError
 from rltf.memory import Memory
 from rltf.models import Model
 from rltf.policies.running import RewardLimit
-from rltf.spaces.observations import Frames
+from rltf.spaces import Frames
 from rltf.state import Stateful
 
 

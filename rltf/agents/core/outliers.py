@@ -3,7 +3,7 @@
 import numpy as np
 
 from rltf.distributed import world
-from rltf.memory.store import SKIPPED, Store
+from rltf.memory import SKIPPED, Store
 from rltf.monitoring.console import Console
 from rltf.policies.encoder import Encoder
 from rltf.policies.running import RECURRING, RewardLimit

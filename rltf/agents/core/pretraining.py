@@ -7,7 +7,7 @@ import numpy as np
 from rltf.agents.core.cloning import Cloned, Cloning, episode_starts
 from rltf.agents.core.config import AgentConfig
 from rltf.distributed import world
-from rltf.memory.store import Store
+from rltf.memory import Store
 from rltf.models import Model
 from rltf.monitoring.console import format_number
 from rltf.policies.encoder import Encoder

@@ -21,8 +21,7 @@ from rltf.runs.directory import CONFIG
 from rltf.runs.presets import find_preset
 from rltf.runs.results import INCIDENTAL, show
 from rltf.runs.saved_run import SavedRun
-from rltf.spaces.actions import ActionSpec
-from rltf.spaces.observations import ObservationSpec
+from rltf.spaces import ActionSpec, ObservationSpec
 
 # Keywords that may hold Python objects, which only making an environment needs.
 ENV_OBJECTS = ("env", "env_kwargs", "eval_env", "eval_env_kwargs")

@@ -18,8 +18,7 @@ from rltf.models.actor_critic import ActorCriticSettings
 from rltf.policies.tanh import TanhPolicy
 from rltf.schedules import run_schedule
 from rltf.settings import Scheduled, Settings, setting
-from rltf.spaces.actions import BoundedActions
-from rltf.spaces.observations import Frames
+from rltf.spaces import BoundedActions, Frames
 from rltf.state import State, get_state
 
 _LOW, _HIGH = np.array(-1, np.float32), np.array(1, np.float32)

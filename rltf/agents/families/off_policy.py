@@ -20,13 +20,12 @@ from rltf.agents.core.threads import TrainThread
 from rltf.distributed import world
 from rltf.engine.updater import MOST_CALL_BYTES, UpdateResult
 from rltf.errors import label
-from rltf.memory import ReplayBuffer, Transitions
-from rltf.memory.store import TERMINATED
+from rltf.memory import TERMINATED, ReplayBuffer, Transitions
 from rltf.models import Model
 from rltf.policies.running import RewardLimit
 from rltf.schedules import run_schedule
 from rltf.settings import Count, Scheduled, setting
-from rltf.spaces.observations import Frames
+from rltf.spaces import Frames
 
 UPDATES_PER_ROUND = 50
 MOST_ROUND_STEPS = 200  # when they are not given

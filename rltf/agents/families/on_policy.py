@@ -21,13 +21,12 @@ from rltf.engine.tracing import map_arrays
 from rltf.engine.updater import UpdateResult
 from rltf.errors import UsageError, label
 from rltf.machine import require_memory
-from rltf.memory import Memory
+from rltf.memory import SKIPPED, Memory
 from rltf.memory.rollouts import Rollout, read_rollout
-from rltf.memory.store import SKIPPED
 from rltf.models.on_policy import EvaluatedSteps, OnPolicyModel, OnPolicySettings, RewardStream
-from rltf.networks.ops import NumpyOps
+from rltf.networks import NumpyOps
 from rltf.settings import Count, setting
-from rltf.spaces.observations import Frames
+from rltf.spaces import Frames
 
 IMAGES_PER_CHUNK = 128
 ROLLOUT_COPIES = 3  # of its stacks, at the peak: in pieces, joined, and in TensorFlow

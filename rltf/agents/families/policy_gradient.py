@@ -12,14 +12,12 @@ from rltf.agents.core.explorer import Explorer, RunContext
 from rltf.agents.core.learner import Learner
 from rltf.envs.settings import MaskSettings
 from rltf.errors import UsageError, label
-from rltf.memory import Memory
+from rltf.memory import Memory, Store
 from rltf.memory.rollouts import BEHAVIOUR
-from rltf.memory.store import Store
 from rltf.models.policy_gradient import PolicyGradientModel, PolicyGradientSettings
 from rltf.policies.stochastic import StochasticPolicy
 from rltf.settings import with_defaults
-from rltf.spaces.actions import ActionSpec, any_actions
-from rltf.spaces.observations import STATE, Frames, ObservationSpec
+from rltf.spaces import STATE, ActionSpec, Frames, ObservationSpec, any_actions
 
 
 @with_defaults(log_freq=20_000, save_freq=100_000, eval_freq=100_000)

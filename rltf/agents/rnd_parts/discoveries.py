@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from rltf.envs.episodes import Episode
-from rltf.memory.store import RUNNING, SKIPPED
-from rltf.spaces.actions import ActionSpec
+from rltf.memory import RUNNING, SKIPPED
+from rltf.spaces import ActionSpec
 from rltf.state import Stateful
 
 MOST_SCORES = 10_000  # Where rewards are continuous, every episode has a score of its own.
