@@ -34,9 +34,15 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("agent_type", cases)
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m chooses by marks
 def pytest_collection_modifyitems(config, items):
     if own := config.getoption("agent"):
         items[:] = [item for item in items if own in item.name]
+        return
+    for item in items:
+        quick = item.get_closest_marker("quick_for")
+        if quick and not any(f"-{case}-" in f"-{item.callspec.id}-" for case in quick.args):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

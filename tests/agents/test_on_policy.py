@@ -262,7 +262,8 @@ def test_an_error_in_the_middle_of_a_rollout_ends_both_threads_and_training_can_
     with pytest.raises(KeyError, match="the environment's own"):
         agent.train()
     assert "rltf-train" not in [thread.name for thread in threading.enumerate()]
-    assert agent.train(260).updates == (4 if overlap else 6)
+    assert 130 < agent.step < 200  # The steps before the error are kept.
+    assert (agent.train(390 - agent.step).step, agent.updates) == (390, 4 if overlap else 6)
 
 
 @pytest.mark.parametrize(
@@ -300,7 +301,7 @@ def test_a_preset_fits_itself_to_environments_that_are_already_made():
 
 
 def test_a_clip_range_that_has_fallen_to_zero_is_not_trained_on():
-    agent = make(AgentPPO, lr="linear:1e-3", clip_range="linear:0.1")
+    agent = make(AgentPPO, lr="linear:1e-3", clip_range="linear:0.1", schedule_steps=300)
     with pytest.raises(UsageError, match=r"--lr 0.0001 --clip-range 0.01"):
         agent.train(400)
 

@@ -156,9 +156,8 @@ def test_random_integer_actions_are_uniform():
 def test_the_stored_action_is_the_one_executed(dtype):
     agent = make(AgentDDPG, lambda: Walk(spaces.Box(2, 6, (2,), dtype)), noise_sigma=2)
     executed = record(agent).column("action")
-    assert agent.memory.store.actions(np.arange(300)) * 2 + 4 == pytest.approx(executed) and {2, 6} < set(
-        executed.ravel()
-    )
+    stored = agent.memory.store.actions(np.arange(300))
+    assert stored * 2 + 4 == pytest.approx(executed) and {2, 6} < set(executed.ravel())
 
 
 def test_a_masked_action_is_never_sent_and_masks_reach_the_targets():

@@ -189,4 +189,5 @@ def test_cloning_after_a_failed_round_is_what_the_agent_acts_with():
 def test_a_cloned_dqn_starts_at_its_final_epsilon_unless_given_one():
     np.savez("good.npz", obs=GOOD["obs"], actions=np.zeros(6))
     settings = {"pretrain": "good.npz", "pretrain_epochs": 1}
-    assert [make(AgentDQN, epsilon=given, **settings).epsilon.value(0) for given in (None, "linear:1")] == [0.05, 1]
+    agents = [make(AgentDQN, epsilon=given, **settings) for given in (None, "linear:1")]
+    assert [agent.explorer.statistics(None)["epsilon"] for agent in agents] == [0.05, 1]
