@@ -216,7 +216,10 @@ def test_q_converges_to_the_target_policys_values_from_another_policys_data():
     agent.actor.publish = lambda parameters: None  # The first policy, which is uniform, goes on acting.
     params = agent.model.network.state_dict()
     agent.model.network.load_state_dict(params | {"policy/head/bias": np.float32([0, 1.5])})
-    taken, policy = record(agent).column("action"), agent.action_probability(np.arange(3))
+    taken = record(agent).column("action")
+    del agent.actor.publish
+    agent.actor.publish(agent.model.network.variable.numpy())
+    policy = agent.action_probability(np.arange(3))
 
     def exact(policy):
         q = np.zeros((3, 2))

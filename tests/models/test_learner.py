@@ -86,7 +86,8 @@ def test_running_moments_equal_those_of_all_the_data():
 
 @pytest.mark.parametrize("normalize", [False, True])
 def test_only_normalised_observations_are_clipped(normalize):
-    agent = make(AgentDDPG, normalize_observations=normalize, observation_range=3 if normalize else None).train(40)
+    clipping = {"observation_scaling": "clipped", "observation_range": 3} if normalize else {}
+    agent = make(AgentDDPG, normalize_observations=normalize, **clipping).train(40)
     seen = agent.memory.store.frames_of(0, 40)["obs"]
     raw = np.float32([[[1000, 2]]])
     expected = [3, (2 - seen[:, 1].mean()) / seen[:, 1].std()] if normalize else [1000, 2]

@@ -13,7 +13,7 @@ from rltf.engine.tracing import map_arrays
 from rltf.formulas import explained_variance
 from rltf.memory.store import RUNNING, SKIPPED, TERMINATED, TRUNCATED
 from rltf.models.normalizers import RewardScale
-from rltf.models.on_policy import EvaluatedSteps, RewardStream, Samples
+from rltf.models.on_policy import EvaluatedSteps, OnPolicyModel, RewardStream, Samples
 from tests.models.slopes import assert_gradient_is_the_slope
 from tests.support import Walk, make, record, walk_for
 
@@ -249,19 +249,20 @@ def test_importance_is_capped_at_four():
 
 
 def assessed(reward, end, value=0, later_value=0, **extra):
-    """One environment's steps."""
+    """One environment's steps, with the same values for both of RND's streams."""
     zeros = np.zeros((len(end), 1), np.float32)
-    value, later_value = (zeros[..., None] + np.reshape(x, (-1, 1, 1)) for x in (value, later_value))
+    value, later_value = (
+        np.zeros((len(end), 1, 2), np.float32) + np.reshape(x, (-1, 1, 1)) for x in (value, later_value)
+    )
     reward, end = np.float32(reward)[:, None], np.array(end)[:, None]
     return EvaluatedSteps(zeros, zeros, reward, end, zeros, zeros + 1, value, value, later_value, extra)
 
 
 def test_a_step_spent_on_resetting_passes_an_endless_return_on_and_is_not_standardised_with():
     steps = assessed([1, 99, 2], [TERMINATED, SKIPPED, RUNNING], value=[1, 7, 4], later_value=[7, 4, 8])
-    samples, _ = make(AgentPPO, gae_lambda=1).model.samples(
-        steps, [RewardStream("", steps.reward, 0.5, episodic=False)]
-    )
-    assert samples.returns[::2, 0] == pytest.approx([1 + 0.5 * (2 + 0.5 * 8), 2 + 0.5 * 8])
+    streams = [RewardStream("ext_", steps.reward, 0.5, weight=0), RewardStream("int_", steps.reward, 0.5)]
+    samples, _ = OnPolicyModel.samples(make(AgentRND, gae_lambda=1).model, steps, streams)
+    assert samples.returns[::2, 1] == pytest.approx([1 + 0.5 * (2 + 0.5 * 8), 2 + 0.5 * 8])
     assert samples.advantage[::2] == pytest.approx([1, -1])
 
 

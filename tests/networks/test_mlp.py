@@ -9,6 +9,7 @@ from rltf.networks.inputs import ImageShape
 from rltf.networks.layers import Style, keeping_scale
 from rltf.networks.ops import Activation, NumpyOps, TensorOps
 from rltf.streams import RandomStreams
+from rltf.state import Registry
 
 RNG = np.random.default_rng(0)
 
@@ -25,7 +26,7 @@ def test_numpy_and_tensorflow_agree(activation, layer_norm):
     obs, action = Inputs(RNG.normal(size=(7, 5)).astype(np.float32), ()), RNG.normal(size=(7, 2)).astype(np.float32)
     in_numpy = network(NumpyOps(), network.layout.split(flat), obs, action)
     assert in_numpy.dtype == np.float32
-    assert in_numpy == pytest.approx(Weights(network, flat, TensorOps())(obs, action).numpy(), abs=1e-4)
+    assert in_numpy == pytest.approx(Weights(network, flat, TensorOps(), Registry())(obs, action).numpy(), abs=1e-4)
 
 
 def test_layer_norm_standardises_each_sample():
@@ -51,7 +52,7 @@ def test_the_convolution_stack_is_dqns(shape):
         assert kernel.shape == (size, size, x.shape[-1], filters)
         x = tf.nn.relu(tf.nn.conv2d(x, kernel, stride, "VALID") + bias).numpy()
     x = np.maximum(x.reshape(2, -1) @ p["image0/dense/kernel"] + p["image0/dense/bias"], 0)
-    outputs = Weights(network, flat, TensorOps())(Inputs(None, (image,))).numpy()
+    outputs = Weights(network, flat, TensorOps(), Registry())(Inputs(None, (image,))).numpy()
     assert outputs == pytest.approx(x @ p["head/kernel"] + p["head/bias"], abs=1e-6)
 
 
@@ -59,7 +60,7 @@ def test_bfloat16_is_close_but_not_equal():
     network = build(InputShape(5), hidden=(64, 64))
     flat, obs = network.layout.initial(RNG), Inputs(RNG.normal(size=(7, 5)).astype(np.float32), ())
     exact, rough = (
-        Weights(network, flat, TensorOps(Plan(precision=precision)))(obs).numpy()
+        Weights(network, flat, TensorOps(Plan(precision=precision)), Registry())(obs).numpy()
         for precision in ("float32", "bfloat16")
     )
     assert 0 < np.abs(exact - rough).max() < 0.02 * np.abs(exact).max()
