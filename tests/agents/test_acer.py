@@ -57,6 +57,7 @@ def test_the_trust_region_and_clipping_can_be_turned_off(kind):
     assert np.isfinite(learned(kind, clip_global_norm=0, lr=1e-3)).all()
 
 
+@pytest.mark.quick_for("discrete")
 @pytest.mark.parametrize(("kind", "engine"), [("discrete", "graph"), ("continuous", "xla")])
 def test_all_options_work_together_in_one_thread_or_two_and_resume_exactly(kind, engine):
     agent = make(AgentACER, walk(kind), n_envs=3, engine=engine, **(SHARED | OPTIONS[kind])).train(150)

@@ -171,6 +171,7 @@ def test_each_entry_of_a_multi_discrete_has_its_own_part_of_the_mask():
         agent.predict(np.zeros(2), action_mask=[1, 1, 1, 0, 0])
 
 
+@pytest.mark.quick_for("gru", "none")
 @pytest.mark.parametrize(("recurrent", "least", "most"), [("gru", 1, 1), ("lstm", 1, 1), ("none", 0.3, 0.7)])
 def test_only_a_recurrent_policy_remembers(recurrent, least, most):
     settings = {"n_envs": 4, "n_steps": 30, "batch_size": 60, "n_epochs": 4, "lr": "linear:3e-3", "engine": "xla"}

@@ -91,6 +91,7 @@ def test_a_dependent_option_changes_what_is_learned(base, name, value):
     assert not same_state(learned(AgentDDPG, **base, **{name: value}), learned(AgentDDPG, **base))
 
 
+@pytest.mark.quick_for("graph")
 @pytest.mark.parametrize("engine", ["graph", "xla"])
 @pytest.mark.parametrize("agent_type", OWN)
 def test_all_options_work_together_and_resume_exactly(agent_type, engine):
@@ -118,6 +119,7 @@ def test_the_reference_batch_stays_fixed():
     assert len({row["reference_q_mean"] for row in rows}) == 1 < len({row["recent_q_mean"] for row in rows})
 
 
+@pytest.mark.quick_for("0.3")
 @pytest.mark.parametrize(("spread", "distance"), [(0.005, 0.1), (0.3, 0.05)])
 def test_parameter_noise_settles_at_the_distance_asked_for(spread, distance):
     settings = {"param_noise_spread": spread, "param_noise_distance": distance, "engine": "xla", "train_freq": 0.1}

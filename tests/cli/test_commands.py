@@ -112,6 +112,7 @@ def started(*flags, **options):
     return process
 
 
+@pytest.mark.quick_for("15")
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGHUP, 129)])
 def test_a_signal_brings_a_checkpoint_and_the_command_to_continue(number, status):
     process = started(*WALK, "--log-freq", 1000)

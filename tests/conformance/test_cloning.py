@@ -36,6 +36,7 @@ def test_the_cloned_policy_acts_as_the_expert_from_the_first_step(agent_type):
         agent.train(20)
 
 
+@pytest.mark.quick_for("ppo")
 def test_the_setting_equals_the_method_and_a_restore_needs_no_file(agent_type, tmp_path):
     demonstrate(agent_type)
     by_setting = make(agent_type, pretrain="expert.npz", pretrain_epochs=2, **own(agent_type, epsilon=0.3))

@@ -78,6 +78,7 @@ class Nested(Walk):
         return dict(items[::-1] if self.sloppy and self.time % 2 else items)
 
 
+@pytest.mark.quick_for("dqn")
 def test_arrays_changed_in_place_and_shuffled_keys_give_the_same_run(agent_type):
     clean, sloppy = (
         make(agent_type, walk_for(agent_type, Nested, sloppy=sloppy), obs_hist_len=2) for sloppy in (False, True)
@@ -86,6 +87,7 @@ def test_arrays_changed_in_place_and_shuffled_keys_give_the_same_run(agent_type)
     assert_same_run(clean, sloppy)
 
 
+@pytest.mark.quick_for("ddpg", "ppo")
 def test_acting_and_training_see_the_same_normalised_dict(agent_type):
     agent = make(agent_type, walk_for(agent_type, Nested))
     rounds = record(agent).steps
@@ -97,6 +99,7 @@ def test_acting_and_training_see_the_same_normalised_dict(agent_type):
     assert agent.predict(seen.obs)[0][:-1] == pytest.approx(trained_on, abs=1e-5)
 
 
+@pytest.mark.quick_for("dqn")
 @pytest.mark.parametrize("channel_first", [False, True])
 def test_a_stack_of_rgb_frames_moves_by_one_frame(agent_type, channel_first):
     class Coloured(Walk):
@@ -111,6 +114,7 @@ def test_a_stack_of_rgb_frames_moves_by_one_frame(agent_type, channel_first):
     assert image.dtype == np.uint8 and image[:, 5, 7].tolist() == [[0, 1, 2, 10, 11, 12], [40, 41, 42, 50, 51, 52]]
 
 
+@pytest.mark.quick_for("ppo", "dqn-SyncVectorEnv")
 @pytest.mark.parametrize("mode", AutoresetMode)
 @pytest.mark.parametrize("kind", [SyncVectorEnv, pytest.param(AsyncVectorEnv, marks=pytest.mark.slow), VectorWrapper])
 def test_vector_environments_give_the_transitions_of_single_ones(agent_type, kind, mode):
@@ -137,6 +141,7 @@ def test_vector_environments_give_the_transitions_of_single_ones(agent_type, kin
         assert_same_run(agent, make(agent_type, n_envs=2, **own(agent_type, prioritized=True)).train())
 
 
+@pytest.mark.quick_for("ppo")
 def test_gymnasiums_own_vector_form_of_an_id_trains(agent_type):
     vector = gymnasium.make_vec("CartPole-v1" if is_discrete(agent_type) else "Pendulum-v1", num_envs=3)
     agent = make(agent_type, vector, max_steps=700)
@@ -176,12 +181,14 @@ class OldWalk:
         )
 
 
+@pytest.mark.quick_for("ddpg")
 def test_an_old_gym_environment_gives_the_same_run_and_resumes(agent_type):
     old = walk_for(agent_type, OldWalk)
     make(agent_type, old).train(140).save("run")
     assert_same_run(reload(agent_type, "run", old).train(), make(agent_type).train())
 
 
+@pytest.mark.quick_for("dqn")
 def test_every_form_of_an_environment_gives_the_same_run(agent_type):
     name = "CartPole-v1" if is_discrete(agent_type) else "Pendulum-v1"
     by_id = make(agent_type, name).train()
@@ -196,6 +203,7 @@ def test_constant_observations_zero_rewards_and_batches_of_one_give_no_nan(agent
     assert np.isfinite(list(record(agent).rows[-1].values())).all() and np.isfinite(agent.value(np.float32([7.3])))
 
 
+@pytest.mark.quick_for("ppo", "ddpg-reward-nan")
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("source", ["observation", "reward"])
 def test_a_nan_stops_the_run_with_its_step_and_source(agent_type, source, bad):

@@ -45,6 +45,7 @@ def with_defaults(agent_type, env, steps, **settings):
     return make(agent_type, env, **(options | pace(agent_type, steps) | settings)).train()
 
 
+@pytest.mark.quick_for("dqn", "ppo-False")
 @pytest.mark.parametrize(("terminates", "value"), [(False, 10), (True, 1)])
 def test_a_time_limit_is_not_a_terminal_state(agent_type, terminates, value):
     class Constant(Walk):
@@ -112,6 +113,7 @@ IMAGES = {
 }
 
 
+@pytest.mark.quick_for("dqn", "ppo-order of 1e6")
 @pytest.mark.parametrize("name", [*VECTORS, *(pytest.param(name, marks=pytest.mark.slow) for name in IMAGES)])
 def test_a_cue_is_read_from_any_observation(agent_type, name):
     """Ignoring the cue earns 0.5 at most."""
@@ -121,6 +123,7 @@ def test_a_cue_is_read_from_any_observation(agent_type, name):
     assert agent.evaluate(20).return_mean > 0.85
 
 
+@pytest.mark.quick_for("ddpg")
 def test_rewards_of_1e4_are_learned(agent_type):
     env = Cue(actions_for(agent_type), *VECTORS["discrete from -1"], pay=1e4)
     scaling = own(agent_type, pop_art=True, normalize_rewards=True) or {"clip_rewards": True}

@@ -28,6 +28,7 @@ def rate_of(agent_type):
     return "lr" if "lr" in agent_type.config_type.model_fields else "critic_lr"
 
 
+@pytest.mark.quick_for("graph", "dqn")
 @pytest.mark.parametrize("engine", ["graph", "xla"])
 def test_two_threads_equal_one(agent_type, engine):
     two, one = (
@@ -43,6 +44,7 @@ def test_seeds_and_environments_have_streams_of_their_own(agent_type):
     assert len(set(starts)) == 4 and not same_state(agents[0].actor.parameters, agents[1].actor.parameters)
 
 
+@pytest.mark.quick_for("ddpg")
 def test_watching_a_run_does_not_change_it(agent_type):
     class Meddling(rltf.Callback):
         def on_steps(self, agent, steps):
@@ -55,12 +57,14 @@ def test_watching_a_run_does_not_change_it(agent_type):
     assert_same_run(watched, make(agent_type, log_freq=10**6).train())
 
 
+@pytest.mark.quick_for("dqn", "rnd")
 def test_training_twice_equals_once(agent_type):
     twice = make(agent_type, model_dir="twice", **own(agent_type, train_freq=3)).train(steps=145).train(steps=145)
     assert_same_run(twice, make(agent_type, model_dir="once", **own(agent_type, train_freq=3)).train(steps=290))
     assert_same_logs("twice", "once")
 
 
+@pytest.mark.quick_for("140", "ddpg")
 @pytest.mark.parametrize("stop_at", [0, 40, 140])
 def test_a_restored_run_equals_one_that_never_stopped(agent_type, stop_at):
     settings = own(agent_type, n_envs=2, eval_freq=100, memory_size=90, **{rate_of(agent_type): "linear:1e-2:1e-4"})
@@ -72,6 +76,7 @@ def test_a_restored_run_equals_one_that_never_stopped(agent_type, stop_at):
     assert_same_logs("run", "unbroken")
 
 
+@pytest.mark.quick_for("ppo")
 def test_a_new_process_goes_on_with_the_same_actions(agent_type):
     agent = make(agent_type, "CartPole-v1" if is_discrete(agent_type) else "Pendulum-v1", engine="auto").train(140)
     agent.save("run")
@@ -80,6 +85,7 @@ def test_a_new_process_goes_on_with_the_same_actions(agent_type):
     assert json.loads(run_python("-c", code).stdout) == agent.train().actor.parameters.tolist()
 
 
+@pytest.mark.quick_for("dqn", "ppo")
 def test_a_restore_takes_more_steps_and_a_new_rate_but_no_other_network(agent_type):
     rate = rate_of(agent_type)
     with make(agent_type, model_dir="run", schedule_steps=300, **{rate: "linear:1e-3"}) as agent:

@@ -3,6 +3,7 @@
 from tests.support import assert_same_run, make, own, record, reload, stored_steps
 
 
+@pytest.mark.quick_for("ddpg")
 def test_workers_change_no_result_and_resume_exactly(agent_type):
     settings = own(
         agent_type, n_envs=5, env_groups=2, obs_hist_len=2, action_noise="ou", param_noise=True, recurrent="gru"

@@ -7,6 +7,7 @@ from rltf.policies.running import RunningMoments
 from tests.support import AgentFake, FakeModel, make, own, record, stored_steps
 
 
+@pytest.mark.quick_for("dqn", "ppo")
 def test_the_three_engines_make_the_same_updates(agent_type):
     settings = own(agent_type, max_steps=100, train_freq=2, prioritized=True)
     agents = [make(agent_type, engine=engine, **settings).train() for engine in ("eager", "graph", "xla")]

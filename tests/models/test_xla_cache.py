@@ -12,6 +12,7 @@ def compiled(monkeypatch):
     return xla_cache._compiled
 
 
+@pytest.mark.quick_for("dqn")
 def test_agents_that_differ_in_seed_and_rate_share_one_function_and_no_variable(agent_type, compiled):
     rate = {"lr" if "lr" in agent_type.config_type.model_fields else "actor_lr": 0.01}
     env = walk_for(agent_type, limit=25)  # With several time limits in a segment, ACER would compile more.

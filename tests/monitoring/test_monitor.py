@@ -85,6 +85,7 @@ def test_the_logs_hold_what_happened():
     assert {"success_rate", "info_distance", "eval_success_rate", "eval_info_distance"} <= set(seen.rows[-1])
 
 
+@pytest.mark.quick_for("rnd")
 def test_the_table_fits_80_columns_and_verbose_0_is_silent(agent_type, capfd):
     make(agent_type, eval_freq=100).train()
     assert capfd.readouterr() == ("", "")

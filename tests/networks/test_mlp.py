@@ -8,8 +8,8 @@ from rltf.networks import MLP, Architecture, Inputs, InputShape, Weights
 from rltf.networks.inputs import ImageShape
 from rltf.networks.layers import Style, keeping_scale
 from rltf.networks.ops import Activation, NumpyOps, TensorOps
-from rltf.streams import RandomStreams
 from rltf.state import Registry
+from rltf.streams import RandomStreams
 
 RNG = np.random.default_rng(0)
 

@@ -30,12 +30,8 @@ def succeed(*programs):
     assert done.returncode == 0, done.stderr
 
 
-def quick(*names):
-    """The other agents are in the slow tier."""
-    return [name if name in names else pytest.param(name, marks=pytest.mark.slow) for name in NAMES]
-
-
-@pytest.mark.parametrize("name", quick("td3", "rnd", "acer"))
+@pytest.mark.quick_for("td3")
+@pytest.mark.parametrize("name", NAMES)
 def test_ranks_stay_identical_resume_exactly_and_update_as_one(name):
     succeed(f"conformance:{name}")
     assert_same_logs("run", "unbroken")
@@ -49,12 +45,14 @@ def test_ranks_stay_identical_resume_exactly_and_update_as_one(name):
     assert own == others and len(own) >= 3
 
 
-@pytest.mark.parametrize("name", quick("ppo"))
+@pytest.mark.quick_for("ppo")
+@pytest.mark.parametrize("name", NAMES)
 def test_test_ranks_are_logged_and_contribute_nothing(name):
     succeed(f"test_ranks:{name}")
 
 
-@pytest.mark.parametrize("name", quick("sac"))
+@pytest.mark.quick_for("sac")
+@pytest.mark.parametrize("name", NAMES)
 def test_one_ranks_error_ends_all_and_leaves_a_checkpoint(name):
     done = on_two_ranks(PROGRAMS, f"fail:{name}:raise")
     assert done.returncode == 1 and 'KeyError: "the environment\'s own"' in done.stderr
