@@ -1,5 +1,7 @@
 """Every agent's run is the same with any number of worker processes."""
 
+import pytest
+
 from tests.support import assert_same_run, make, own, record, reload, stored_steps
 
 
