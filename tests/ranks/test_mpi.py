@@ -19,9 +19,9 @@ NAMES = [*AGENTS, "acer-continuous"]
 PROGRAMS = Path(__file__).with_name("programs.py")
 
 
-def on_two_ranks(*arguments):
+def on_two_ranks(*arguments, search_path=(ROOT,)):
     command = [Path(sys.executable).with_name("mpiexec"), "-n", "2", sys.executable, *map(str, arguments)]
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "MPIEXEC_TIMEOUT": "280"}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, search_path)), "MPIEXEC_TIMEOUT": "280"}
     return subprocess.run(command, env=environment, capture_output=True, text=True, stdin=subprocess.DEVNULL)
 
 
@@ -99,8 +99,10 @@ def test_a_run_of_one_process_is_not_continued_on_two():
 
 
 def test_several_ranks_without_mpi4py_are_refused():
-    Path("mpi4py.py").write_text("raise ImportError('No module named mpi4py')")
-    done = on_two_ranks("-m", "rltf", "train", "ddpg", "--env", "Pendulum-v1", "--model-dir", "run")
+    (stand_ins := Path("stand_ins").resolve()).mkdir()
+    (stand_ins / "mpi4py.py").write_text("raise ImportError('No module named mpi4py')")
+    command = shlex.split("-m rltf train ddpg --env Pendulum-v1 --model-dir run")
+    done = on_two_ranks(*command, search_path=(stand_ins, ROOT))
     assert done.returncode == 2 and 'pip install ".[mpi]"' in done.stderr and not Path("run").exists()
 
 
