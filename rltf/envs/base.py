@@ -109,13 +109,13 @@ class EnvBatch(ABC):
         """Finish the step that `start` began with these actions."""
         try:
             effects = self._step(actions, group)
-            self.observations.check(self.frames_of(group))
+            self.observations.check(frames := self.frames_of(group))
         except RunError as error:
             raise RunError(f"at step {self.steps + 1}, {error}") from None
         self._until_bounds -= 1
         if self._until_bounds < 0:
             self._until_bounds = BOUNDS_PERIOD - 1
-            self.notes = self.observations.out_of_bounds(self.frames_of(group)) | self.notes
+            self.notes = self.observations.out_of_bounds(frames) | self.notes
         for index, effect in enumerate(effects, group.start):
             if effect is None:
                 continue

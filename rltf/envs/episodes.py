@@ -51,7 +51,8 @@ def require_order(reward: Any, terminated: Any, truncated: Any) -> None:
     for name, flag in (("terminated", terminated), ("truncated", truncated)):
         if (value := np.asarray(flag)).dtype.kind in "iuf" and value.size == 1:
             number = value.item()
-            if number < 0 or number % 1 or (name == "terminated" and np.asarray(reward).dtype == bool):
+            like_reward = name == "terminated" and (value.dtype.kind == "f" or number > 1)
+            if number < 0 or number % 1 or (like_reward and np.asarray(reward).dtype == bool):
                 raise UsageError(
                     f"the reward and {name} seem to be swapped: {order}, but {name} is {flag} and the reward {reward}"
                 )

@@ -32,7 +32,7 @@ class Normalizing:
 def layers_of(env: Any) -> list[Any]:
     """An environment's wrappers, outermost first, and then the environment inside them."""
     layers = [env]
-    while hasattr(inner := vars(layers[-1]).get("env", vars(layers[-1]).get("venv")), "step"):
+    while hasattr(inner := (own := getattr(layers[-1], "__dict__", {})).get("env", own.get("venv")), "step"):
         layers.append(inner.adapted if isinstance(inner, ApiAdapter) else inner)
     return layers
 

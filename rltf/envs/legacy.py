@@ -1,5 +1,6 @@
 """Environments written for old gym, or migrated only in part, adapted without importing it."""
 
+import dis
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -52,28 +53,30 @@ class LegacyEnv(gymnasium.Env):
 class ApiAdapter:
     """Stands in for `holder.env` and gives its `reset` and `step` Gymnasium's form, which only a call can check.
 
-    It passes every other attribute through, and takes itself out once both methods have shown that form.
+    It passes every other attribute through, and takes itself out once both methods have shown that form. A wrapper of
+    the user's may convert the old form itself, so it gets the new one only from a method whose results it unpacks so.
     """
 
-    def __init__(self, holder: Any) -> None:
-        vars(self).update(adapted=holder.env, _holder=holder, _unproven={"reset", "step"})
+    def __init__(self, holder: Any, methods: set[str]) -> None:
+        vars(self).update(adapted=holder.env, _holder=holder, _methods=methods, _unproven=set(methods))
 
     @classmethod
     def insert(cls, holder: Any) -> None:
         if not isinstance(holder.env, cls | LegacyEnv) and not type(holder.env).__module__.startswith("gymnasium."):
-            holder.env = cls(holder)
+            methods = {name for name, count in (("reset", 2), ("step", 5)) if _expects(holder, name, count)}
+            holder.env = cls(holder, methods) if methods else holder.env
 
-    def reset(self, **kwargs: Any) -> Any:  # Gymnasium's checker warns unless they have this name.
-        result = _reset(self.adapted, kwargs)
+    def reset(self, *args: Any, **kwargs: Any) -> Any:  # Gymnasium's checker warns unless they have this name.
+        result = self.adapted.reset(*args, **kwargs) if args else _reset(self.adapted, kwargs)
         if not _has_info(result, self.adapted.observation_space):
-            return result, {}
+            return (result, {}) if "reset" in self._methods else result
         if _takes(self.adapted, "seed") and _takes(self.adapted, "options"):
             self._prove("reset")
         return result
 
-    def step(self, action: Any) -> Any:
-        result = self.adapted.step(action)
-        if (converted := _five_results(result)) is result:
+    def step(self, *args: Any, **kwargs: Any) -> Any:
+        result = self.adapted.step(*args, **kwargs)
+        if (converted := _five_results(result) if "step" in self._methods else result) is result:
             self._prove("step")
         return converted
 
@@ -92,6 +95,16 @@ class ApiAdapter:
 
     def __repr__(self) -> str:
         return str(self.adapted)
+
+
+def _expects(holder: Any, method: str, count: int) -> bool:
+    """Whether this method is Gymnasium's or rltf's, or it or one that it overrides unpacks that many results."""
+    found = (vars(base).get(method) for base in type(holder).__mro__ if base is not gymnasium.Env)
+    functions = list(filter(inspect.isfunction, found))
+    steps = (step for function in functions for step in dis.get_instructions(inspect.unwrap(function)))
+    return str(functions[0].__module__).startswith(("gymnasium.", "rltf.")) or any(
+        (step.opname, step.arg) == ("UNPACK_SEQUENCE", count) for step in steps
+    )
 
 
 def _takes(env: Any, keyword: str) -> bool:

@@ -1,5 +1,6 @@
 """How one environment is made and wrapped, in this process or in a worker."""
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
+from gymnasium.vector import SyncVectorEnv
 
 from rltf.envs.atari import Emulator, is_atari, is_emulated, make_atari
 from rltf.envs.foreign_vectors import adapt_vector
@@ -16,7 +18,7 @@ from rltf.envs.layers import layers_of
 from rltf.envs.legacy import ApiAdapter, as_gymnasium
 from rltf.envs.names import explain_missing, make_registered
 from rltf.envs.settings import EnvSettings
-from rltf.envs.time_limits import limit_time, steps_in
+from rltf.envs.time_limits import limit_time
 from rltf.errors import UsageError
 from rltf.streams import RandomStreams, seeded_random
 
@@ -45,6 +47,19 @@ class Recipe:
         with seeded_random(seed):
             return adapt_vector(streams.call(self._make, keywords=keywords))
 
+    def member(self, index: int) -> gymnasium.Env:
+        """One wrapped environment, also if the maker gives a SyncVectorEnv."""
+        made = self.build(index)
+        return self.wrap(made.envs[index % made.num_envs] if type(made) is SyncVectorEnv else made)
+
+    def code(self) -> tuple[Any, ...]:
+        """The maker, or an id's entry point, and what it is given."""
+        maker: Any = self.maker
+        with contextlib.suppress(Exception):  # `build` explains why it cannot be loaded.
+            maker = gymnasium.spec(maker).entry_point if isinstance(maker, str) else maker
+            maker = load_env_creator(maker) if isinstance(maker, str) else maker
+        return maker, *self.keywords.values()
+
     def wrap(self, made: Any) -> gymnasium.Env:
         """A single environment from `build`, with its time limit and its wrappers."""
         env = as_gymnasium(made)
@@ -53,15 +68,12 @@ class Recipe:
         if self.settings.max_episode_steps:
             already_set = isinstance(self.maker, str) and not self._preprocesses  # by gymnasium.make
             env = limit_time(env, self.settings.max_episode_steps, keep_outermost=already_set)
-        own_layers = layers_of(env)
         for wrapper in self.wrappers:
             env = _call(wrapper, env, name="a wrapper")
             if not isinstance(env, gymnasium.Env):
                 raise UsageError(f"a wrapper returned {env!r}, which is not a Gymnasium environment")
         for layer in layers_of(env):
-            # A wrapper that the maker has put on may itself expect the old form, unless its `step` is Gymnasium's.
-            is_users = any(layer is own for own in own_layers) and not steps_in(layer).startswith("gymnasium.")
-            if isinstance(layer, gymnasium.Wrapper) and not is_users:
+            if isinstance(layer, gymnasium.Wrapper):
                 ApiAdapter.insert(layer)
         return env
 

@@ -31,7 +31,6 @@ from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, se
 # An episode that outgrows either limit drops its journal.
 LONGEST_REPLAY = 100_000
 MOST_ACTION_BYTES = 2**22
-_FLAGS = (bool, np.bool_)
 _OUTCOME = struct.Struct("d??")
 
 
@@ -81,11 +80,12 @@ class ReplayableEnv:
         given = action[()] if self._scalar_action else action
         result = self._streams.step(self.env.step, given) if self._may_draw else self.env.step(given)
         observation, reward, terminated, truncated, info = result
-        if type(terminated) not in _FLAGS or type(truncated) not in _FLAGS:
-            require_order(reward, terminated, truncated)
-        length = self._length + 1
-        reward, terminated, info = as_reward(reward), bool(terminated), info or {}
-        truncated = bool(truncated) or length >= self._last_step
+        if type(terminated) is not bool or type(truncated) is not bool:
+            if type(terminated) is not np.bool_ or type(truncated) not in (bool, np.bool_):
+                require_order(reward, terminated, truncated)
+            terminated, truncated = bool(terminated), bool(truncated)
+        reward, info, length = reward if type(reward) is float else as_reward(reward), info or {}, self._length + 1
+        truncated = truncated or length >= self._last_step
         self._observations.write(observation, info, self._frames, self._row, terminated)
         self._length = length
         if length <= self._longest:
@@ -93,7 +93,7 @@ class ReplayableEnv:
             self._checksums.append(self._checksum(_OUTCOME.pack(reward, terminated, truncated)))
         elif self._checksums:
             self._clear_journal(length)
-        return StepResult(reward, terminated, truncated, info)
+        return tuple.__new__(StepResult, (reward, terminated, truncated, info))  # twice as fast as the constructor
 
     def note_changes(self) -> None:
         """Journal the `state_dict`s if they differ from those of an earlier call at the same step."""

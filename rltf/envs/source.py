@@ -5,18 +5,19 @@ import dataclasses
 import functools
 import weakref
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from rltf.envs.base import EnvBatch
+from rltf.envs.layers import layers_of
 from rltf.envs.names import added_specs, find_env, find_wrapper, import_module, register_specs
+from rltf.envs.reach import Reach
 from rltf.envs.recipe import Recipe, is_instance
-from rltf.envs.self_contained import is_self_contained
 from rltf.envs.serial import SerialEnvs
 from rltf.envs.settings import EnvSettings
-from rltf.envs.sharing import Blueprint, Verdict, probe_sharing
+from rltf.envs.sharing import Blueprint, try_copies
 from rltf.envs.vector import VectorEnvs
 from rltf.envs.workers import WorkerEnvs
 from rltf.errors import UsageError, label
@@ -30,8 +31,15 @@ _RENDER_MODES = {
     "evaluation": {"eval": "human", "both": "human", "film": "rgb_array"},
 }
 
-# The environments in this process that another copy might disturb, with the source and the maker of each.
-_residents: weakref.WeakKeyDictionary[EnvBatch, tuple["EnvSource", Any]] = weakref.WeakKeyDictionary()
+
+class _Resident(NamedTuple):
+    source: "EnvSource"
+    maker: Any
+    claims_process: bool  # whether it uses a compiled simulator, or making it changed something outside it
+
+
+# The environments in this process that another copy might disturb.
+_residents: weakref.WeakKeyDictionary[EnvBatch, _Resident] = weakref.WeakKeyDictionary()
 
 
 def close_envs(envs: EnvBatch) -> None:
@@ -41,30 +49,17 @@ def close_envs(envs: EnvBatch) -> None:
         envs.close()
 
 
-class _NeedsOwnProcess(Exception):
-    """Two copies of the environment cannot live in one process."""
-
-
 class EnvSource:
     """`objects` stand in for the settings of the same name where the user gave Python objects instead of text.
 
-    Copies that cannot live in one process each get their own. `unchecked` says that training's and evaluation's may
-    share a world here, since they could be neither tried nor put elsewhere.
+    Copies that may not be able to live in one process each get their own.
     """
 
     def __init__(self, settings: EnvSettings, objects: Mapping[str, Any]) -> None:
         self._given = {name: objects.get(name, getattr(settings, name)) for name in EnvSettings.model_fields}
         self._settings, self._objects = settings, objects
         self._blueprints: dict[str, Blueprint | None] = {}
-        self.unchecked = False
-
-    @property
-    def has_eval_env(self) -> bool:
-        return bool(self._given["eval_env"] != "")
-
-    @property
-    def changes_eval_keywords(self) -> bool:
-        return bool(self._given["eval_env_kwargs"] or self._settings.render in _RENDER_MODES["evaluation"])
+        self._has_eval_env = self._given["eval_env"] != ""
 
     def training(self, streams: RandomStreams) -> EnvBatch:
         settings = self._settings
@@ -82,63 +77,71 @@ class EnvSource:
         return envs
 
     def evaluation(self, streams: RandomStreams) -> EnvBatch:
-        return self._make("evaluation", streams, count=1, workers=0)
+        """If this process refuses a second copy and no other can make one, the training environments have to serve."""
+        try:
+            return self._make("evaluation", streams, count=1, workers=0)
+        except Exception as error:
+            training = next((envs for envs, resident in _residents.items() if resident.source is self), None)
+            if training is None or isinstance(error, UsageError):
+                raise
+            if envs := self._apart("evaluation", streams, count=1):
+                return envs
+            if self._has_eval_env or self._given["eval_env_kwargs"] or self._recipe("evaluation", streams).render_mode:
+                raise
+            return training
 
     def _make(self, role: str, streams: RandomStreams, count: int, workers: int) -> EnvBatch:
         recipe = self._recipe(role, streams)
-        roles = {role} if self._names_other_code(role) else {"training", "evaluation"}
-        for each in roles - self._blueprints.keys():
+        other = self._given["eval_env" if role == "training" else "env"]
+        # The other role's environment may need an import that the user has not allowed yet.
+        needs_import = self._has_eval_env and isinstance(other, str) and other not in gymnasium.registry
+        for each in ({role} if needs_import else _RENDER_MODES.keys()) - self._blueprints.keys():
             with contextlib.suppress(UsageError):  # It is raised again if that environment is ever needed.
                 self._blueprints[each] = _blueprint(self._recipe(each, streams))
+        blueprint, residents = self._blueprints.get(role), [] if workers else list(_residents.values())
+        beside_others = any(each.source is not self and each.maker == recipe.maker for each in residents)
+        shared, note = try_copies(blueprint) if blueprint and (beside_others or 0 < workers < count) else (False, "")
+        shared = shared or any(each.source is self and each.claims_process for each in residents)
+        envs = self._apart(role, streams, count) if shared else None
+        envs = envs or (_in_workers(recipe) if workers else self._here(role, recipe, count, tried=beside_others))
+        return _noting(envs, note)
+
+    def _here(self, role: str, recipe: Recipe, count: int, tried: bool) -> EnvBatch:
+        """Make the environments in this process, unless they would share a world with each other."""
         blueprint = self._blueprints.get(role)
-        try:
-            return _in_workers(recipe, blueprint) if workers else self._here(recipe, count, blueprint)
-        except _NeedsOwnProcess:
-            assert blueprint
-        require_memory(WORKER_BYTES * count, "a process for each environment", f"lower {label('n_envs')}")
-        settings = self._settings.model_copy(update={"n_envs": count, "env_workers": count})
-        envs = WorkerEnvs(functools.partial(_make_alone, blueprint, streams), streams, settings)
-        envs.notes[SHARING] = (
-            f"Two copies of the environment cannot live in one process, so each {role} environment has its own. "
-            "What the script changes in its own variables from now on does not reach them."
-        )
-        return envs
-
-    def _names_other_code(self, role: str) -> bool:
-        """Whether the other role's environment needs an import, which the user may not have allowed yet."""
-        other = self._given["eval_env" if role == "training" else "env"]
-        return self.has_eval_env and isinstance(other, str) and other not in gymnasium.registry
-
-    def _here(self, recipe: Recipe, count: int, blueprint: Blueprint | None) -> EnvBatch:
-        """Make the environments in this process, unless they would share a world with each other or with any here."""
-        residents = list(_residents.values())
-        beside_own = any(source is self for source, _ in residents)
-        made_by_user = is_instance(theirs := self._given["eval_env"]) and not is_self_contained(theirs)
-        verdict, first = None, None
-        if blueprint and (beside_own or made_by_user or any(maker == recipe.maker for _, maker in residents)):
-            verdict = probe_sharing(blueprint)
-            self.unchecked |= verdict is Verdict.UNKNOWN and (beside_own or made_by_user)
-        if verdict is not Verdict.SHARED:
-            first = recipe.build(0)
-            if blueprint and count > 1 and not verdict and _may_share(first):
-                verdict = probe_sharing(blueprint)
-        if verdict is Verdict.SHARED:
-            _discard(first)
+        outside = Reach([recipe.code()] if blueprint else [])
+        first, note = recipe.build(0), ""
+        members = first.envs if type(first) is SyncVectorEnv else [first]
+        reach, copies = Reach(layers_of(members[0])), count if count > 1 else len(members)
+        claims_process = bool(reach.simulators) or outside.has_changed()
+        if blueprint and copies > 1 and not (tried or reach.private or isinstance(members[0], VectorEnv)):
+            shared, note = try_copies(blueprint)
+            if shared and (apart := self._apart(role, recipe.streams, copies)):
+                getattr(first, "close", bool)()
+                return _noting(apart, note)
         envs = _in_this_process(recipe, first, count)
-        if isinstance(envs, SerialEnvs) and _may_share(envs.envs[0]):
-            _residents[envs] = self, recipe.maker
-        if verdict is Verdict.UNKNOWN and count > 1:
-            envs.notes[SHARING] = (
-                "The environment could not be tried in another process, so its copies are taken to be independent. "
-                f"If they share a simulator, {label('n_envs')} must be 1."
-            )
-        return envs
+        if not reach.private:
+            _residents[envs] = _Resident(self, recipe.maker, claims_process)
+        return _noting(envs, note)
+
+    def _apart(self, role: str, streams: RandomStreams, count: int) -> EnvBatch | None:
+        """Each environment in a process of its own, or None if they cannot be made there."""
+        if (blueprint := self._blueprints.get(role)) and blueprint.portable:
+            require_memory(WORKER_BYTES * count, "a process for each environment", f"lower {label('n_envs')}")
+            settings = self._settings.model_copy(update={"n_envs": count, "env_workers": count})
+            with contextlib.suppress(Exception):
+                return _noting(
+                    WorkerEnvs(functools.partial(_make_alone, blueprint, streams), streams, settings),
+                    f"Copies of the environment may share a world, so each {role} environment has its own process. "
+                    "What the script changes in its own variables from now on does not reach them.",
+                )
+        return None
 
     def _recipe(self, role: str, streams: RandomStreams) -> Recipe:
         env, keywords = self._given["env"], self._given["env_kwargs"]
         if role == "evaluation":
             own = self._given["eval_env_kwargs"]
-            env, keywords = (self._given["eval_env"], own) if self.has_eval_env else (env, keywords | own)
+            env, keywords = (self._given["eval_env"], own) if self._has_eval_env else (env, keywords | own)
         render = _RENDER_MODES[role].get(self._settings.render, "")
         wrappers = [find_wrapper(given) if isinstance(given, str) else given for given in self._given["wrapper"]]
         wrappers += self._settings.own_wrappers(self._objects)
@@ -155,15 +158,10 @@ def _blueprint(recipe: Recipe) -> Blueprint | None:
     return None if known or is_instance(recipe.maker) or recipe.settings.on_hardware else Blueprint(recipe)
 
 
-def _may_share(env: Any) -> bool:
-    """How the members of a vector environment live together is left to it."""
-    return not isinstance(env, VectorEnv) and not is_self_contained(env)
-
-
-def _discard(env: Any) -> NoReturn:
-    if hasattr(env, "close"):
-        env.close()
-    raise _NeedsOwnProcess
+def _noting(envs: EnvBatch, note: str) -> EnvBatch:
+    if note:
+        envs.notes[SHARING] = f"{note} {envs.notes.get(SHARING, '')}".strip()
+    return envs
 
 
 def _in_this_process(recipe: Recipe, first: Any, count: int) -> EnvBatch:
@@ -185,7 +183,7 @@ def _in_this_process(recipe: Recipe, first: Any, count: int) -> EnvBatch:
     return SerialEnvs(list(map(recipe.wrap, members)), streams, settings, owned)
 
 
-def _in_workers(recipe: Recipe, blueprint: Blueprint | None) -> EnvBatch:
+def _in_workers(recipe: Recipe) -> EnvBatch:
     settings = recipe.settings
     if is_instance(recipe.maker):
         raise UsageError(f"{label('env_workers')} needs an id or a function that makes new environments")
@@ -193,19 +191,15 @@ def _in_workers(recipe: Recipe, blueprint: Blueprint | None) -> EnvBatch:
         raise UsageError(
             f"{label('env_workers')} is {settings.env_workers}, but {label('n_envs')} is only {settings.n_envs}"
         )
-    to_try = blueprint if settings.env_workers < settings.n_envs else None
-    return WorkerEnvs(functools.partial(_make_share, recipe, added_specs(), to_try), recipe.streams, settings)
+    return WorkerEnvs(functools.partial(_make_share, recipe, added_specs()), recipe.streams, settings)
 
 
-def _make_share(recipe: Recipe, specs: list[bytes], to_try: Blueprint | None, share: range) -> list[gymnasium.Env]:
-    """In a worker: the environments with these indices. The first worker finds out whether they can share one."""
+def _make_share(recipe: Recipe, specs: list[bytes], share: range) -> list[gymnasium.Env]:
+    """In a worker: the environments with these indices."""
     for module in recipe.settings.imports:
         import_module(module)
     register_specs(specs)
-    first = recipe.build(share.start)
-    if to_try and not share.start and _may_share(first) and probe_sharing(to_try) is Verdict.SHARED:
-        _discard(first)
-    members = [first, *map(recipe.build, share[1:])]
+    members = list(map(recipe.build, share))
     if isinstance(members[0], VectorEnv) or len(set(map(id, members))) < len(share):
         raise UsageError(f"{label('env_workers')} needs an id or a function that makes new single environments")
     return list(map(recipe.wrap, members))
@@ -213,5 +207,4 @@ def _make_share(recipe: Recipe, specs: list[bytes], to_try: Blueprint | None, sh
 
 def _make_alone(blueprint: Blueprint, streams: RandomStreams, share: range) -> list[gymnasium.Env]:
     """In a worker: the one environment with this index."""
-    recipe = dataclasses.replace(blueprint.open(), streams=streams)
-    return [recipe.wrap(recipe.build(share.start))]
+    return [dataclasses.replace(blueprint.open(), streams=streams).member(share.start)]

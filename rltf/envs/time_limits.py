@@ -12,7 +12,8 @@ from rltf.envs.layers import layers_of
 
 def sure_time_limit(layers: list[Any]) -> int | None:
     """The shortest TimeLimit that surely ends an episode: a user's `step` outside it may drop its truncation."""
-    known = itertools.takewhile(lambda layer: steps_in(layer).startswith(("gymnasium.", "rltf.envs.")), layers)
+    ours = ("gymnasium.", "rltf.envs.")
+    known = itertools.takewhile(lambda layer: str(getattr(layer.step, "__module__", "")).startswith(ours), layers)
     return min((layer._max_episode_steps for layer in known if isinstance(layer, TimeLimit)), default=None)
 
 
@@ -30,8 +31,3 @@ def limit_time(env: gymnasium.Env, steps: int, keep_outermost: bool) -> gymnasiu
     for limit in inner:
         limit._max_episode_steps = sys.maxsize
     return env
-
-
-def steps_in(layer: Any) -> str:
-    """The module that defines this layer's `step`."""
-    return getattr(layer.step, "__module__", None) or ""

@@ -1,6 +1,7 @@
 """A user's Gymnasium vector environment, in any of the three autoreset modes."""
 
 import contextlib
+import random
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,8 @@ class VectorEnvs(EnvBatch):
                 self._mode = AutoresetMode.DISABLED  # A masked reset pre-empts its own, and no step is spent on it.
         self._streams = GlobalStreams(waits=not settings.on_hardware)  # for all its environments in this process
         self._attributes = Attributes(layers_of(env))
+        if type(env.unwrapped).__module__.startswith("ale_py."):
+            self.notes["reward"] = "Unless it is made with reward_clipping=False, ale_py clips the logged scores too."
         self._seeds: list[int] | None = None
         self._first: list[tuple[Any, dict[str, Any]]] = []  # In same-step mode, what follows an episode's end.
         self._resetting: set[int] = set()  # In next-step mode, the environments whose next step is their reset.
@@ -69,6 +72,8 @@ class VectorEnvs(EnvBatch):
         if self._seeds is not None:
             separate = isinstance(self.env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
             seed: Any = self._seeds if separate else self._seeds[0]
+            if isinstance(self.env.unwrapped, AsyncVectorEnv):
+                self.env.unwrapped.set_attr("_global_seed", list(map(_GlobalSeed, self._seeds)))
             first = self._reset_rows(seed=seed)
             self._seeds, self._resetting = None, set()
         elif self._mode is AutoresetMode.DISABLED:
@@ -133,6 +138,18 @@ class VectorEnvs(EnvBatch):
             if not snapshot["started"]:
                 return {}
         return dict.fromkeys(range(self.count), Detour("this kind of vector environment cannot be replayed"))
+
+
+class _GlobalSeed(int):
+    """Seeds `np.random` and `random` in the process that unpickles it. Forked members would all draw the same."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _seed_globals, (int(self),)
+
+
+def _seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(random.getrandbits(32))
 
 
 def _declared_mode(env: VectorEnv) -> AutoresetMode:

@@ -146,7 +146,7 @@ def _reply(request: bytes, held: dict[str, Any]) -> bytes:
             return cloudpickle.dumps((result, ""))
         except (TypeError, pickle.PicklingError) as error:
             raise UsageError(f"what an environment in a worker process gives back must be picklable: {error}") from None
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         trace = traceback.format_exc()
         try:
             pickle.loads(reply := cloudpickle.dumps((error, trace)))

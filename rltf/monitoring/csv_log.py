@@ -90,6 +90,8 @@ class CsvLog(Stateful):
             size = None
             while size != (size := self.path.stat().st_size):  # That program may still be writing.
                 time.sleep(0.2)
+            with self.path.open("ab") as file:
+                file.write(b"\n")  # An editor may leave it out, and the last row would pass for torn.
             self._take(self.path, in_place=True, limit=None)
 
     def _take(self, source: Path, in_place: bool, limit: int | None) -> None:

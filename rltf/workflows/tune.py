@@ -1,5 +1,6 @@
 """A search over settings with Optuna, whose best are then tried again on seeds that the search has not seen."""
 
+import contextlib
 import csv
 import json
 import math
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 import filelock
 
 from rltf.agents import Agent
+from rltf.agents.core.evaluation import DEFAULT_STEP_LIMIT
 from rltf.errors import RunError, UsageError, import_extra
 from rltf.files import replacing
 from rltf.monitoring.console import format_number
@@ -72,6 +74,11 @@ class Tuning:
         self._search.set_user_attr("task", own)
         if start.setup.source and not (self.folder / SOURCE / CONFIG).exists():
             start.setup.source.pin(self.folder / SOURCE)
+        if "step_limit" not in self._search.user_attrs:  # Scores under different limits could not be compared.
+            limit = None
+            with contextlib.suppress(UsageError, RunError), self._make_agent({"eval_freq": 0}) as agent:
+                limit = agent.training.score(1).step_limit
+            self._search.set_user_attr("step_limit", limit or DEFAULT_STEP_LIMIT)
         for study in (self._search, self._confirmation):
             for trial in study.get_trials(states=[self._optuna.trial.TrialState.RUNNING]):
                 study.tell(trial.number, state=self._optuna.trial.TrialState.FAIL)
@@ -177,12 +184,13 @@ class Tuning:
     def _run(self, study: Any, trial: Any, seed: int, prunes: bool) -> str:
         """Every trial is scored on the same starts, and the confirming ones on others."""
         states, starts = self._optuna.trial.TrialState, 0 if prunes else seed
+        limits = (self._search.user_attrs["step_limit"],) * 2
         try:
             with self._make_agent(trial.user_attrs["settings"] | {"seed": seed, "eval_freq": 0}) as agent:
                 stages = STAGES if prunes else 1
                 for stage in range(1, stages + 1):
                     agent.train(agent.config.max_steps * stage // stages - agent.progress.target)
-                    score = agent.training.score(agent.config.eval_episodes, seed=starts).return_mean
+                    score = agent.evaluator.evaluate(agent.config.eval_episodes, starts, limits=limits).return_mean
                     self._require_folder()
                     trial.report(score, stage)
                     if stage < stages and trial.should_prune():

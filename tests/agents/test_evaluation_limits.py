@@ -1,13 +1,15 @@
 """What ends an evaluation's episodes, what they cost, and what `predict` and `rltf eval` make of bad values."""
 
 import json
+from pathlib import Path
 
 import gymnasium
 import numpy as np
 import pytest
 
 from rltf.agents import AgentDDPG
-from rltf.cli import evaluate, play, train
+from rltf.agents.core.evaluator import Evaluator
+from rltf.cli import evaluate, play, train, tune
 from rltf.errors import UsageError
 from tests.support import SMALL_FLAGS, AgentFake, Walk, assert_same_logs, make, read_csv, record, reload
 
@@ -29,7 +31,7 @@ class Holder(gymnasium.Env):
 
     def step(self, action):
         self.time += 1
-        assert self.time < 1000, "nothing has ended the episode"
+        assert self.time <= 2000, "nothing has ended the episode"
         return *self.env.step(action)[:2], False, False, {}
 
 
@@ -47,32 +49,60 @@ def test_a_run_reaches_a_time_limit_that_a_users_code_may_drop():
     assert record(make(AgentFake, Holder, eval_freq=100, max_steps=100)).evaluations[0].lengths == [200] * 2
 
 
-def test_evaluation_is_a_small_share_of_a_run_without_a_time_limit():
-    agent = make(AgentFake, endless, eval_freq=500, max_steps=3000, start_train=3000, round_steps=100, model_dir="run")
-    lengths = [evaluation.lengths for evaluation in record(agent).evaluations]
-    assert lengths == [[100, 100]] * 4
+def test_endless_episodes_are_searched_for_an_end_once_and_a_chosen_frequency_is_kept():
+    env = endless()
+    settings = {"eval_freq": 500, "max_steps": 1500, "start_train": 1500, "round_steps": 100}
+    steps, step = [], env.step
+    env.step = lambda action: steps.append(action) or step(action)
+    record(make(AgentFake, endless, eval_env=env, model_dir="run", **settings))
     rows = [(row["step"], row["length_mean"]) for row in read_csv("run/eval.csv")]
-    assert rows == [(step, "100.0") for step in ("500", "1500", "2500", "3000")]
+    assert rows == [(step, "100.0") for step in ("500", "1000", "1500")] and len(steps) == 2000 + 3 * 200
 
 
-def test_episodes_that_end_by_themselves_are_played_whole_and_the_best_is_chosen_among_them():
-    with make(AgentFake, lambda: Walk(limit=250, wall=np.inf), eval_freq=100, model_dir="run") as agent:
-        cut, whole = record(agent).evaluations
-    assert (cut.lengths, whole.lengths) == ([100] * 2, [250] * 2) and cut.return_mean > whole.return_mean
-    assert reload(AgentFake, "run", best=True).step == 300
+def test_episodes_that_end_by_themselves_are_played_whole_before_training_has_finished_one():
+    agent = make(AgentFake, lambda: Walk(limit=400, wall=np.inf), n_envs=4, eval_freq=100)
+    assert agent.training.score(1).lengths == [400]
+    assert [evaluation.lengths for evaluation in record(agent).evaluations] == [[400, 400]] * 3
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "kept"),
+    [
+        ((100, True), (20, False), ["best_000000"]),
+        ((100, True), (100, True), ["best_000000"]),
+        ((50, False), (100, True), ["best_000000"]),
+        ((100, True), (200, True), ["best_000001", "former_best_000000"]),
+        ((150, False), (100, True), ["best_000001", "former_best_000000"]),
+    ],
+)
+def test_a_lower_score_never_deletes_the_best_checkpoint(first, second, kept):
+    with make(AgentFake, model_dir="run") as agent:
+        agent.archive.keep_if_best(2.0, *first)
+        agent.archive.keep_if_best(1.0, *second)
+    assert sorted(path.name.removesuffix("_step_0") for path in Path("run/checkpoints").glob("*best*")) == kept
 
 
 @pytest.mark.slow
 def test_a_resumed_run_evaluates_at_the_same_steps_and_lengths():
     def env():
-        return Walk(limit=150, wall=np.inf)
+        return Walk(limit=2100, wall=np.inf)
 
-    settings = {"eval_freq": 100, "max_steps": 1300, "start_train": 1200}
+    settings = {"eval_freq": 800, "max_steps": 2400, "start_train": 2300}
     make(AgentFake, env, model_dir="unbroken", **settings).train().close()
-    make(AgentFake, env, model_dir="run", **settings).train(240).close()
+    make(AgentFake, env, model_dir="run", **settings).train(900).close()
     reload(AgentFake, "run", env, model_dir="run").train().close()
     assert_same_logs("run", "unbroken")
-    assert [row["length_mean"] for row in read_csv("run/eval.csv")] == ["100.0", "150.0", "150.0", "150.0"]
+    assert [row["length_mean"] for row in read_csv("run/eval.csv")] == ["100.0", "100.0", "2100.0"]
+
+
+@pytest.mark.slow
+def test_the_trials_of_a_search_share_one_limit(monkeypatch):
+    pytest.importorskip("optuna")
+    limits, evaluate = [], Evaluator.evaluate
+    monkeypatch.setattr(Evaluator, "evaluate", lambda *a, **k: limits.append(k["limits"]) or evaluate(*a, **k))
+    small = ["--engine", "graph", "--eval-episodes", "1", "--max-steps", "20"]
+    tune.run(["ddpg", "--env", f"{__name__}:endless", "--trials", "1", *small])
+    assert limits[0] == (2000, 100) and set(limits[1:]) == {(100, 100)}
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """A run that its environment stops keeps every good step."""
 
+import asyncio
 import os
 import sys
 from pathlib import Path
@@ -12,7 +13,13 @@ from rltf.cli.main import main
 from rltf.runs.saved_run import SavedRun
 from tests.support import SMALL_FLAGS, Walk, assert_same_logs, assert_same_run, make, read_csv, reload, walk_for
 
+
+def cancel(obs):
+    raise asyncio.CancelledError("cancelled")
+
+
 FAULTS = {
+    "cancelled": (cancel, asyncio.CancelledError, "cancelled"),
     "NaN": (lambda obs: obs + np.nan, RunError, "NaN"),
     "exception": (lambda obs: 1 / 0, ZeroDivisionError, "division"),
     "exit": (lambda obs: sys.exit(), RunError, r"sys\.exit\(\)"),
@@ -42,8 +49,8 @@ def arrays_in(state):
 def assert_saved_whole(agent_type, step, **overrides):
     assert not any(np.isnan(array).any() for array in arrays_in(SavedRun("run").checkpoint.state))
     with reload(agent_type, "run", model_dir="run", **overrides) as agent:
-        assert agent.step == step == agent.memory.head * agent.config.n_envs
-        assert np.isfinite(agent.memory.frames_of(agent.memory.first, agent.memory.head)["obs"]).all()
+        assert agent.step == step == agent.memory.store.head * agent.config.n_envs
+        assert np.isfinite(agent.memory.store.frames_of(agent.memory.store.first, agent.memory.store.head)["obs"]).all()
         assert all(int(row["step"]) <= step for row in read_csv("run/episodes.csv"))
         updates = agent.updates
         assert agent.train().step >= 300 and agent.updates > updates

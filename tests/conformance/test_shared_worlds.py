@@ -1,7 +1,9 @@
 """Environments whose copies share one world, or of which a process can hold only one."""
 
+import ctypes
 import threading
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -46,12 +48,68 @@ def test_every_agent_trains_and_evaluates_as_on_independent_copies(agent_type, e
 
 
 @pytest.mark.parametrize(
-    "settings", [{}, pytest.param({"n_envs": 2}, marks=slow), pytest.param({"n_envs": 3, "env_workers": 2}, marks=slow)]
+    "settings", [{"n_envs": 2}, pytest.param({"n_envs": 3, "env_workers": 2}, marks=slow)], ids=["here", "in workers"]
 )
 @pytest.mark.parametrize("exclusive", [False, pytest.param(True, marks=slow)])
 def test_each_copy_gets_a_process_of_its_own(exclusive, settings):
     agent = assert_like_independent_copies(AgentFake, one_world(AgentFake, exclusive), **settings)
-    assert any("cannot live in one process" in note for note in agent.console.notes)
+    assert any("at random" in note and "its own process" in note for note in agent.console.notes)
+
+
+def test_two_instances_that_share_a_world_train_as_independent_ones():
+    env = one_world(AgentFake)
+    independent = make(AgentFake, Walk(), eval_env=Walk(), eval_freq=100).train()
+    assert_same_run(make(AgentFake, env(), eval_env=env(), eval_freq=100).train(), independent)
+
+
+def shared_clock(noise):
+    """A maker of walks whose only common state is a clock that they do not show."""
+
+    class Clocked(Walk):
+        ticks = 0
+
+        def reset(self, **keywords):
+            Clocked.ticks = 0
+            return super().reset(**keywords)
+
+        def step(self, action):
+            Clocked.ticks += 1
+            return np.random.default_rng().normal(0, noise, 2), 0.0, False, Clocked.ticks >= 30, {}
+
+    return Clocked
+
+
+@pytest.mark.parametrize("noise", [0, 1])
+@pytest.mark.parametrize("copies", ["one", pytest.param("two", marks=slow), pytest.param("vector", marks=slow)])
+def test_a_shared_clock_never_changes_the_length_of_an_episode(noise, copies):
+    single = shared_clock(noise)
+    env = (lambda: gymnasium.vector.SyncVectorEnv([single] * 2)) if copies == "vector" else single
+    with make(AgentFake, env, eval_freq=100, n_envs=1 if copies == "one" else 2) as agent:
+        assert {episode.length for episode in record(agent).episodes} == {30}
+
+
+@slow
+def test_an_environment_with_a_compiled_simulator_is_evaluated_in_another_process():
+    class Simulated(Walk):
+        def step(self, action):
+            return super().step(np.float32([ctypes.c_float(part).value for part in action]))
+
+    with make(AgentFake, Simulated, eval_freq=100) as agent:
+        assert_same_run(agent.train(), make(AgentFake).train())
+        assert "evaluation environment has its own process" in agent.console.notes[0]
+
+
+def test_one_training_environment_takes_no_step_beyond_the_runs_own(monkeypatch):
+    monkeypatch.setattr("rltf.envs.worker_process.Worker.__init__", lambda *_, **__: pytest.fail("it started one"))
+    log = []
+
+    class Logging(Walk):
+        def step(self, action):
+            log.append(action)
+            return super().step(action)
+
+    evaluations = record(make(AgentFake, Logging, eval_freq=100)).evaluations
+    assert len(log) == 300 + sum(sum(evaluation.lengths) for evaluation in evaluations)
 
 
 @pytest.mark.parametrize("exclusive", [False, True])
@@ -79,25 +137,6 @@ def test_two_open_agents_do_not_share_a_world():
 
 
 @slow
-def test_a_shared_world_is_found_under_noise_and_unseeded_starts():
-    world = np.zeros(1)
-
-    class Noisy(Walk):
-        def reset(self, **keywords):
-            world[:] = np.random.default_rng().normal(0, 10)
-            return np.float32([world[0], 0]), {}
-
-        def step(self, action):
-            world[:] += action[0] + np.random.default_rng().normal(0, 0.01)
-            return np.float32([world[0], 0]), 0.0, False, False, {}
-
-    with make(AgentFake, Noisy, max_episode_steps=30) as agent:
-        before = agent.train(20) and world.copy()
-        agent.evaluate(1)
-        assert world == before
-
-
-@slow
 def test_what_a_script_shares_on_purpose_stays_shared():
     level, log = {"now": 0}, []
 
@@ -109,7 +148,7 @@ def test_what_a_script_shares_on_purpose_stays_shared():
     agent = make(AgentFake, Curriculum, n_envs=2, max_episode_steps=1)
     assert log == [] and agent.evaluate(1).returns == [0]
     level["now"] = 5
-    assert agent.evaluate(1).returns == [5] and len(log) == 2 and agent.console.notes == []
+    assert agent.evaluate(1).returns == [5] and len(log) == 2
 
 
 @pytest.mark.parametrize("env", ["Pendulum-v1", walk_for(AgentFake)])

@@ -1,5 +1,7 @@
 """Environments that bend Gymnasium's interface, and the limits and notes that must hold for them."""
 
+import contextlib
+
 import gymnasium
 import numpy as np
 import pytest
@@ -124,6 +126,57 @@ def test_an_environment_inside_gymnasiums_wrappers_resumes_whatever_its_form(kin
     assert play(second, 20) == play(first, 20)
 
 
+class Converting(gymnasium.Wrapper):
+    def reset(self, **keywords):
+        return self.env.reset(**keywords), {}
+
+    def step(self, action):
+        obs, reward, done, info = self.env.step(action)
+        return obs, reward, done and not info["TimeLimit.truncated"], done and info["TimeLimit.truncated"], info
+
+
+class Unpacking(gymnasium.Wrapper):
+    def step(self, action):
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        return obs, reward, terminated, truncated, info
+
+
+class Old(NoInfo, FourResults):
+    pass
+
+
+@pytest.mark.parametrize("wrapper", [Converting, Unpacking])
+def test_a_wrapper_gets_the_form_that_it_is_written_for(wrapper):
+    assert play(envs_of(Old, wrapper=f"{__name__}:{wrapper.__name__}"), 40) == play(envs_of(Walk), 40)
+
+
+def test_a_wrapper_may_pass_more_arguments_to_step():
+    class Scaled(Walk):
+        def step(self, action, pay=0):
+            return super().step(action)[0], pay, False, True, {}
+
+    class Paying(gymnasium.Wrapper):
+        def step(self, action):
+            obs, reward, terminated, truncated, info = self.env.step(action, pay=4)
+            return obs, reward, terminated, truncated, info
+
+    assert make(AgentFake, Scaled, wrapper=Paying).evaluate(1).returns == [4]
+
+
+def test_an_integer_may_end_an_episode_whose_reward_is_a_bool():
+    assert lengths(envs_of(changed(lambda obs, *_: (obs, True, 1, False, {}))), 2) == [1, 1]
+
+
+@pytest.mark.slow
+def test_the_members_of_an_async_vector_draw_their_own_seeded_numbers():
+    drawing = changed(lambda obs, _, *rest: (obs, np.random.rand(), *rest))
+    rewards = []
+    for _ in range(2):
+        with contextlib.closing(envs_of(lambda: gymnasium.vector.AsyncVectorEnv([drawing] * 2))) as envs:
+            rewards.append(play(envs, 1)[0][1])
+    assert rewards[0] == rewards[1] and len(set(rewards[0])) == 2
+
+
 def test_the_users_instances_keep_their_own_form():
     old, new = FourResults(), Walk()
     wrapped = TimeLimit(new, 50)
@@ -154,7 +207,7 @@ def changed(change):
     ("change", "message"),
     [
         (lambda obs, reward, *ends: (obs, ends[0], reward, *ends[1:]), "reward and terminated .* swapped"),
-        (lambda obs, reward, *ends: (obs, ends[0], 1, *ends[1:]), "reward and terminated .* swapped"),
+        (lambda obs, reward, *ends: (obs, ends[0], 1.0, *ends[1:]), "reward and terminated .* swapped"),
         (lambda obs, reward, *ends: (obs, 0, reward, *ends[1:]), "reward and terminated .* swapped"),
         (lambda obs, reward, *ends: (obs, ends[0], 0.0, {}), "reward and terminated .* swapped"),
         (lambda *results: (*results[:3], results[4], results[3]), "truncated and the info .* swapped"),
@@ -166,7 +219,9 @@ def test_results_in_the_wrong_order_are_refused_by_name(change, message):
         play(envs_of(changed(change)), 1)
 
 
-@pytest.mark.parametrize(("reward", "flag"), [(True, False), (1, 0), (0.5, 0.0), (1, None), (1, np.array([False]))])
+@pytest.mark.parametrize(
+    ("reward", "flag"), [(True, False), (True, 0), (1, 0), (0.5, 0.0), (1, None), (1, np.array([False]))]
+)
 def test_rewards_and_flags_of_other_types_are_taken(reward, flag):
     envs = envs_of(changed(lambda obs, *_: (obs, reward, flag, flag, {})))
     assert play(envs, 1)[0][1] == [float(reward)] and not envs.finished

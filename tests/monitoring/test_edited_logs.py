@@ -59,12 +59,13 @@ def test_the_logs_own_later_columns_go_with_the_later_rows():
     assert (PATH.read_bytes(), list(Path().glob("*.bak"))) == (b"step,return,length\n10,1,10\n20,2,10\n", [])
 
 
+@pytest.mark.parametrize("ending", ["\n", ""])
 @pytest.mark.parametrize("replaced", [False, True])
-def test_a_column_added_to_a_live_log_is_kept(replaced):
+def test_a_column_added_to_a_live_log_is_kept(replaced, ending):
     log, _ = rewound(b"step,return,length\n10,1,10\n", count=1)
     if replaced:
         PATH.unlink()
-    PATH.write_text("note,step,return,length\ngood,10,1,10\n")
+    PATH.write_text("note,step,return,length\ngood,10,1,10" + ending)
     log.append([{"step": 20, "return": 2, "length": 10}])
     assert PATH.read_text() == "note,step,return,length\ngood,10,1,10\n,20,2,10\n"
 

@@ -247,23 +247,22 @@ class Archive:
         if self.directory:
             self._write(self.directory, state, store, interim=True)
 
-    def keep_if_best(self, score: float, step_limit: int | None = None, cut_short: bool = False) -> None:
-        """A score of episodes that `step_limit` has cut short is compared only with scores under the same limit."""
+    def keep_if_best(self, score: float, longest: int = 0, cut_short: bool = False) -> None:
+        """Two scores are compared unless one's episodes were `cut_short` at less than the other's `longest`."""
         best = self._best
-        changed = bool(best and self._evaluated_otherwise(best))
-        if best and (
-            changed
-            or best.get("cut_at") not in (None, step_limit)
-            or (cut_short and (best.get("step_limit") or 0) > (step_limit or 0))
-        ):
-            former = " The former one stays in checkpoints/." * bool(changed and self.directory)
+        changed = best is not None and (
+            self._evaluated_otherwise(best)
+            or (best.get("cut_short", False) and longest > best["longest"])
+            or (cut_short and best.get("longest", 0) > longest)
+        )
+        if changed:
+            former = " The former one stays in checkpoints/." * bool(self.directory)
             self._note(f"Evaluation has changed, so the best checkpoint is chosen afresh.{former}")
-            best = None
-        if best is None or score > best["score"]:
+        if best is None or changed or score > best["score"]:
             self._best = self._state() | {
                 "score": score,
-                "step_limit": step_limit,
-                "cut_at": step_limit if cut_short else None,
+                "longest": longest,
+                "cut_short": cut_short,
                 "envs": {"steps": self._progress.step, "wrappers": self._collector.wrapper_states()},
             }
             if self.directory:

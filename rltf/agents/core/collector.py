@@ -48,7 +48,7 @@ class Collector:
         self._environments, self._progress, self._console = environments, explorer.run.progress, console
         self._groups = split_evenly(config.n_envs, config.env_groups)
         self.pending: State | None = None
-        self.failure: Exception | None = None
+        self.failure: BaseException | None = None
         self._last_good: State | None = None  # the newest state that the environments gave or took
         self._whole_steps = 0  # the environments' steps as of the last whole row
         self.keeps_steps = False  # whether `take_steps` is to have the transitions
@@ -134,12 +134,14 @@ class Collector:
         try:
             with exit_is_failure("in training"):
                 yield
-        except Exception as error:
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # such as asyncio's CancelledError
             self.failure, envs.steps = error, self._whole_steps
             envs.finished = [episode for episode in envs.finished if episode.step <= envs.steps]
             self._close_episodes(list(envs.all))
 
-    def _pad(self, stop: int, failure: Exception) -> None:
+    def _pad(self, stop: int, failure: BaseException) -> None:
         """Fill the rows up to `stop` with steps that nothing learns from, since all ranks must make the same calls."""
         store = self._store
         if not store.head:
@@ -234,16 +236,19 @@ class Collector:
         envs.restart(self._streams.child("restart", envs.steps))
 
     @contextlib.contextmanager
-    def lending_environments(self) -> Iterator[None]:
-        """Let the caller do as it likes with the training environments, and then bring them back."""
+    def lending_environments(self, moved: Callable[[], bool]) -> Iterator[None]:
+        """Let the caller do as it likes with the training environments, and bring them back if they have `moved`."""
         if self.pending is not None:
             yield
             return
         envs, paused = self._environments.training, self._fingerprint is not None
         self.resume()
         envs.note_changes()
-        self.pending = self.state_dict()
-        yield
+        state = self.state_dict()
+        try:
+            yield
+        finally:
+            self.pending = state if moved() else None
         self.resume()
         envs.note_changes()
         if paused:

@@ -11,6 +11,8 @@ from rltf.agents.core.signals import exit_is_failure
 from rltf.distributed import world
 from rltf.envs.atari import is_atari, is_emulated
 from rltf.envs.base import EnvBatch
+from rltf.envs.layers import layers_of
+from rltf.envs.reach import Reach
 from rltf.envs.source import SHARING, EnvSource, close_envs
 from rltf.errors import UsageError
 from rltf.spaces.actions import ActionSpec
@@ -79,15 +81,21 @@ class Environments:
     def evaluation(self) -> EnvBatch:
         if self._evaluation is None:
             self._setup.require_env("eval_env")
-            envs = self._make_evaluation()
+            envs = self._source.evaluation(self._streams.child("evaluation"))
             self.require_fit(envs.observation_space, envs.action_space, "the evaluation environment")
             self._evaluation = envs
         return self._evaluation
 
-    @property
-    def may_share_world(self) -> bool:
-        """Whether an evaluation may move the training environments, which must then be brought back by replay."""
-        return self._source.unchecked and self._training is not None
+    def watch_training(self, other: EnvBatch) -> Callable[[], bool] | None:
+        """A test of whether stepping `other` from now on has moved the training environments; None if it cannot."""
+        if other is self._training:
+            return lambda: True
+        if not (self._training and self._training.envs and other.envs) or self._setup.config.on_hardware:
+            return None
+        ours, theirs = layers_of(self._training.envs[0]), [layer for env in other.envs for layer in layers_of(env)]
+        if (reach := Reach(ours, skip=theirs)).private:
+            return None
+        return (lambda: True) if reach.simulators & Reach(theirs, skip=ours).simulators else reach.has_changed
 
     def require_fit(self, observation_space: spaces.Space, action_space: spaces.Space, whose: str) -> None:
         """Refuse spaces that the agent's networks cannot serve. Bounds may differ."""
@@ -108,12 +116,3 @@ class Environments:
     def _make_training(self) -> EnvBatch:
         self._setup.require_env("env")
         return self._source.training(self._streams)
-
-    def _make_evaluation(self) -> EnvBatch:
-        """If this process refuses a second copy and no other can make one, the training environment has to serve."""
-        try:
-            return self._source.evaluation(self._streams.child("evaluation"))
-        except Exception:
-            if not self.may_share_world or self._source.has_eval_env or self._source.changes_eval_keywords:
-                raise
-            return self.training

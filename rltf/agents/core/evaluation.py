@@ -80,12 +80,16 @@ def run_episodes(
     streams: RandomStreams,
     *,
     step_limit: int | None,
+    until_cut: bool = False,
     deterministic: bool = True,
     stopping: Callable[[], bool] = bool,
     on_step: OnStep | None = None,
     on_episode: Callable[[list[RecordedStep]], None] | None = None,
 ) -> Evaluation:
-    """Each environment plays a fixed share of the episodes, so that short ones are not over-counted."""
+    """Each environment plays a fixed share of the episodes, so that short ones are not over-counted.
+
+    With `until_cut`, no more are played once `step_limit` has ended one.
+    """
     owed = [(episodes + envs.count - 1 - index) // envs.count for index in range(envs.count)]
     finished: list[Episode] = []
     recent: deque[tuple[Frames, np.ndarray]] = deque(maxlen=max(RECENT_STEPS // envs.count, 1))
@@ -94,7 +98,7 @@ def run_episodes(
     cut_short, rng = 0, None if deterministic else streams.generator("actions")
     envs.restart(streams)
     envs.steps, envs.finished = 0, []
-    while any(owed):
+    while any(owed) and not (until_cut and cut_short):
         if stopping():
             raise Abandoned
         try:

@@ -1,6 +1,7 @@
 """Plays a policy on a run's evaluation environment, leaving training untouched."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 
 from rltf.agents.core.collector import Collector
@@ -43,9 +44,12 @@ class Evaluator:
         stopping: Callable[[], bool] = bool,
         on_step: OnStep | None = None,
         on_episode: Callable[[list[RecordedStep]], None] | None = None,
-        default_limit: int = DEFAULT_STEP_LIMIT,
+        limits: tuple[int, int] = (DEFAULT_STEP_LIMIT, DEFAULT_STEP_LIMIT),
     ) -> Evaluation:
-        """`default_limit` ends episodes if neither `eval_step_limit` nor the environment sets a limit."""
+        """`limits` act if neither `eval_step_limit` nor the environment sets one.
+
+        If an episode outlasts the first, all are played again with the second, if that is lower.
+        """
         config, training = self.setup.config, self._training
         episodes = check_count("episodes", episodes, least=1)
         streams = RandomStreams(config.seed if seed is None else check_count("seed", seed, least=0)).child("evaluation")
@@ -54,22 +58,17 @@ class Evaluator:
             self._console.note(envs.notes[SHARING])
         with contextlib.ExitStack() as stack:
             wrapper_states = training.wrapper_states() if isinstance(training, Collector) else training
-            if isinstance(training, Collector) and (self.setup.single_env or self.environments.may_share_world):
-                stack.enter_context(training.lending_environments())
+            if isinstance(training, Collector) and (moved := self.environments.watch_training(envs)):
+                stack.enter_context(training.lending_environments(moved))
             stack.enter_context(one_blas_thread())
             stack.enter_context(envs.visiting(wrapper_states))
-            evaluation = run_episodes(
-                envs,
-                self.environments.action_type(envs.action_space),
-                self.policy,
-                episodes,
-                streams,
-                step_limit=config.eval_step_limit or choose_step_limit(envs, default_limit),
-                deterministic=deterministic,
-                stopping=stopping,
-                on_step=on_step,
-                on_episode=on_episode,
-            )
+            actions = self.environments.action_type(envs.action_space)
+            play = functools.partial(run_episodes, envs, actions, self.policy, episodes, streams, stopping=stopping)
+            play = functools.partial(play, deterministic=deterministic, on_step=on_step, on_episode=on_episode)
+            first, second = (config.eval_step_limit or choose_step_limit(envs, limit) for limit in limits)
+            evaluation = play(step_limit=first, until_cut=first != second)
+            if evaluation.cut_short and first != second:
+                evaluation = play(step_limit=second)
         if evaluation.cut_short:
             why = "" if config.eval_step_limit else ", since no time limit ended them"
             self._console.note(

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 from rltf.agents.core.archive import Archive
 from rltf.agents.core.clock_saves import ClockSaves
-from rltf.agents.core.eval_budget import affordable_limit, pause_after
+from rltf.agents.core.eval_budget import account_for, step_limits
 from rltf.agents.core.evaluation import Evaluation
 from rltf.agents.core.evaluator import Evaluator
 from rltf.agents.core.outliers import OutlierNotes
@@ -91,8 +91,7 @@ class Training:
 
     def score(self, episodes: int, **options: Any) -> Evaluation:
         """Evaluate at a cost that suits the run's length, also if episodes never end. `options` are `evaluate`'s."""
-        limit = affordable_limit(self._config, self._progress.longest_episode)
-        return self._evaluator.evaluate(episodes, default_limit=limit, **options)
+        return self._evaluator.evaluate(episodes, limits=step_limits(self._config, self._progress), **options)
 
     def mend(self) -> None:
         """After a round that an error ended halfway, keep its whole steps and updates, and start new episodes."""
@@ -161,7 +160,7 @@ class Training:
             self._clock_saves.at_hand_over()
         return True
 
-    def _end_failed_round(self, failure: Exception | None) -> bool:
+    def _end_failed_round(self, failure: BaseException | None) -> bool:
         """Hand over and save the good steps of a round in which an environment failed, on this rank or another."""
         envs, alone = self._environments.training, self._ranks.size == 1
         if alone and isinstance(failure, UsageError) and not self._progress.step and envs.steps < FIRST_STEPS:
@@ -250,22 +249,21 @@ class Training:
             if self._ranks.leads:
                 with exit_is_failure("in an evaluation"):
                     evaluation = self.score(self._config.eval_episodes, stopping=lambda: bool(self._signals.received))
-        except Exception as error:
-            failure = None if self._signals.stopping_cleanly else error
-        except KeyboardInterrupt:
-            if not self._signals.stopping_cleanly:
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt | SystemExit) and not self._signals.stopping_cleanly:
                 raise
+            failure = None if self._signals.stopping_cleanly else error
         evaluation, failed = self._ranks.broadcast((evaluation, failure is not None))
         if failed:
             self._save_and_raise(failure)
         if not evaluation:
             return False
         self._progress.last_eval, self._saved_here = self._progress.step, False
-        self._progress.next_eval = self._progress.step + pause_after(self._config, evaluation)
+        account_for(evaluation, self._config, self._progress)
         with self._archive.writing():
             self._monitor.add_evaluation(self._progress.step, evaluation.scores)
         self._learner.after_evaluation(evaluation)
-        self._archive.keep_if_best(evaluation.return_mean, evaluation.step_limit, evaluation.cut_short > 0)
+        self._archive.keep_if_best(evaluation.return_mean, max(evaluation.lengths), evaluation.cut_short > 0)
         self._call("on_eval", evaluation)
         return True
 
