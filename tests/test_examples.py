@@ -9,6 +9,7 @@ from rltf import UsageError
 from tests.support import ROOT, SMALL_FLAGS, Walk, make, read_csv, record, run_python
 
 
+@pytest.mark.quick_for("custom_network", "custom_environment")
 @pytest.mark.parametrize(
     ("name", "least"),
     [

@@ -46,6 +46,7 @@ def learned(kind, **settings):
     return make(AgentACER, walk(kind), **({"max_steps": 160, "lr": 0.02} | settings)).train().actor.parameters
 
 
+@pytest.mark.quick_for("truncation", "replay_ratio", "recurrent")
 @pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind, options in OPTIONS.items() for name in options])
 def test_an_option_changes_what_is_learned(kind, name):
     assert not same_state(learned(kind, **{name: OPTIONS[kind][name]}), learned(kind))

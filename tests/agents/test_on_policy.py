@@ -57,6 +57,7 @@ def learned(agent_type, **settings):
     return make(agent_type, max_steps=120, **settings).train().actor.parameters
 
 
+@pytest.mark.quick_for("AgentRND", "overlap", "target_kl")
 @pytest.mark.parametrize(
     ("agent_type", "name"), [(kind, name) for kind, options in OPTIONS.items() for name in options]
 )
@@ -69,6 +70,7 @@ def test_a_recurrent_option_changes_what_is_learned(setting):
     assert not same_state(learned(AgentPPO, **({"recurrent": "gru"} | setting)), learned(AgentPPO, recurrent="gru"))
 
 
+@pytest.mark.quick_for("graph")
 @pytest.mark.parametrize(("agent_type", "engine"), [(AgentPPO, "graph"), (AgentRND, "xla")])
 def test_all_options_work_together_in_one_thread_or_two_and_resume_exactly(agent_type, engine):
     settings = PPO_OPTIONS | OPTIONS[agent_type] | {"n_envs": 3, "test_envs": 1, "engine": engine, "sequence_length": 3}

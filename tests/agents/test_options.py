@@ -79,6 +79,7 @@ def learned(agent_type, **settings):
     return make(agent_type, max_steps=160, **settings).train().actor.parameters
 
 
+@pytest.mark.quick_for("AgentDQN", "pop_art", "param_noise")
 @pytest.mark.parametrize(
     ("agent_type", "name"), [(agent_type, name) for agent_type, own in OWN.items() for name in own]
 )
@@ -86,6 +87,7 @@ def test_an_option_changes_what_is_learned(agent_type, name):
     assert not same_state(learned(agent_type, **{name: OWN[agent_type][name]}), learned(agent_type))
 
 
+@pytest.mark.quick_for("prioritized_beta", "schedule_steps")
 @pytest.mark.parametrize(("base", "name", "value"), DEPENDENT)
 def test_a_dependent_option_changes_what_is_learned(base, name, value):
     assert not same_state(learned(AgentDDPG, **base, **{name: value}), learned(AgentDDPG, **base))

@@ -26,6 +26,7 @@ from tests.support import (
 BOX = spaces.Box(-np.inf, np.inf, (1,))
 
 
+@pytest.mark.quick_for("ddpg", "dqn", "ppo")
 @pytest.mark.parametrize("index", range(3))
 def test_every_action_sent_or_predicted_is_in_the_space(agent_type, index):
     boxes = [
@@ -196,6 +197,7 @@ def test_every_form_of_an_environment_gives_the_same_run(agent_type):
         assert_same_run(make(agent_type, env).train(), by_id)
 
 
+@pytest.mark.quick_for("ddpg", "ppo")
 def test_constant_observations_zero_rewards_and_batches_of_one_give_no_nan(agent_type):
     env = Cue(actions_for(agent_type), BOX, lambda cue: np.float32([7.3]), pay=0)
     options = own(agent_type, pop_art=True, batch_size=1, layer_norm=True, prioritized=True, start_train=0)

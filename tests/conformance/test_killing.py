@@ -21,6 +21,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(tmp_path):
     check(kill.SCENARIOS["Dict, 5 environments"], tmp_path, kills=2)
 
 
+@pytest.mark.slow
 def test_the_comparison_notices_another_seed(tmp_path):
     for seed in "01":
         kill.unbroken(f"dqn --env CartPole-v1 --seed {seed}", tmp_path / seed)

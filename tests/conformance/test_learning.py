@@ -60,6 +60,7 @@ def test_a_time_limit_is_not_a_terminal_state(agent_type, terminates, value):
     assert agent.value(np.ones(2)) == pytest.approx(value, rel=0.03)
 
 
+@pytest.mark.quick_for("ddpg", "acer")
 def test_a_best_action_off_centre_is_learned(agent_type):
     box = spaces.Box(np.float32([2, -0.1]), np.float32([6, 30]))
     space, best, tolerance = (
