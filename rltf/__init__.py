@@ -15,13 +15,13 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["Callback", "RunError", "UsageError", "load", "load_policy"]
-_HOMES = {"Callback": "agents", "load": "workflows.load", "load_policy": "workflows.load_policy"}
+_MODULES = {"Callback": "agents", "load": "workflows.load", "load_policy": "workflows.load_policy"}
 
 
 def __getattr__(name: str) -> Any:
     """Import names on first use, so that `load_policy` does not pay for the agents."""
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"rltf.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"rltf.{_MODULES[name]}"), name)
     if not name.startswith("_"):
         importlib.import_module("rltf.agents")  # which imports the other packages, such as rltf.models
     if name not in globals():

@@ -22,10 +22,10 @@ from rltf.machine import usable_cores
 Engine = Literal["xla", "graph", "eager"]
 Precision = Literal["float32", "bfloat16"]
 
-# Up to this many multiplications in a forward pass of one batch, the cost of starting each operation outweighs the
-# arithmetic, and XLA on one core beats the plain graph on two.
+# A model is small up to this many multiplications in a forward pass of one batch. The overhead of each operation then
+# outweighs its arithmetic, and XLA on one core beats the plain graph on two.
 SMALL_WORK = 7_000_000
-MOST_THREADS = 4  # within one operation, and of operations side by side, unless the user asks for more
+MOST_THREADS = 4  # the default limit on TensorFlow's intra-op threads, and on its inter-op threads
 
 # The environment variables that choose among kernels, and so change the last bits of results.
 KERNEL_VARIABLES = (
@@ -40,7 +40,7 @@ _started_in: list[int] = []  # the id of the process that made the first plan
 
 @contextlib.contextmanager
 def muted_stderr() -> Iterator[None]:
-    """For what C++ writes regardless of any log level."""
+    """Silence file descriptor 2, which C++ libraries write to regardless of any log level."""
     sys.stderr.flush()
     stderr, null = os.dup(2), os.open(os.devnull, os.O_WRONLY)
     try:
@@ -53,27 +53,19 @@ def muted_stderr() -> Iterator[None]:
         os.close(null)
 
 
-@contextlib.contextmanager
-def _without(module: str) -> Iterator[None]:
-    """Importing it fails meanwhile. TensorFlow tries to load Keras at once, which takes a third of its time."""
-    modules: dict[str, Any] = sys.modules
-    modules.setdefault(module, None)
-    try:
-        yield
-    finally:
-        if modules[module] is None:
-            del modules[module]
-
-
 @functools.cache
 def _tensorflow() -> ModuleType:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    collecting = gc.isenabled()
+    modules: dict[str, Any] = sys.modules
+    keras, collecting = "keras.src.optimizers", gc.isenabled()
     try:
         gc.disable()  # The import makes a million objects and no garbage.
-        with muted_stderr(), _without("keras.src.optimizers"):  # The noise is oneDNN's banner.
+        modules.setdefault(keras, None)  # This fails TensorFlow's attempt to load Keras, a third of its import time.
+        with muted_stderr():  # oneDNN prints a banner.
             import tensorflow
     finally:
+        if keras in modules and modules[keras] is None:
+            del modules[keras]
         if collecting:
             gc.enable()
     return tensorflow
@@ -81,7 +73,7 @@ def _tensorflow() -> ModuleType:
 
 class _LazyTensorFlow:
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") and name != "__version__":  # Probes by pydantic, pytest and inspect.
+        if name.startswith("_") and name != "__version__":  # pydantic, pytest and inspect probe for such names.
             raise AttributeError(name)
         return vars(self).setdefault(name, getattr(_tensorflow(), name))
 
@@ -102,7 +94,7 @@ class Plan:
     device: str = "/CPU:0"
 
     def on_device(self) -> contextlib.AbstractContextManager[Any]:
-        """The scope of every TensorFlow call for the model. Outside it, TensorFlow prefers any GPU that it sees."""
+        """Return the scope for every TensorFlow call of the model. Outside it, TensorFlow prefers any visible GPU."""
         if self.threads > 1 or "GPU" in self.device:
             require_unforked()
         return tf.device(self.device)
@@ -111,9 +103,9 @@ class Plan:
 def make_plan(
     work: int, convolutions: bool, recurrent: bool, engine: Engine | Literal["auto"], precision: Precision, threads: int
 ) -> Plan:
-    """Choose from the model's size and the machine, never from timing, and start TensorFlow accordingly.
+    """Choose a plan from the model's size and the machine, never from timings, and configure TensorFlow for it.
 
-    `work` counts the multiplications in a forward pass of one batch; `threads` is 0 to choose that too.
+    `work` counts the multiplications in a forward pass of one batch. With `threads` 0, their number is chosen too.
     """
     # A recurrent cell runs on a few sequences at a time, so its operations are small whatever the batch.
     small = (work <= SMALL_WORK or recurrent) and not convolutions
@@ -143,7 +135,7 @@ def require_unforked() -> None:
 
 
 def _set_threads(asked: int, small: bool) -> int:
-    """Set the thread counts that the user has left open, and return the count within one operation."""
+    """Set the thread counts that the user has not set, and return the number of intra-op threads."""
     config, cores = tf.config.threading, usable_cores()
     intra, inter = (os.environ.get(f"TF_NUM_{kind}_THREADS", "") for kind in ("INTRAOP", "INTEROP"))
     with contextlib.suppress(RuntimeError):  # The counts freeze when TensorFlow starts: the first agent sets them.
@@ -156,7 +148,7 @@ def _set_threads(asked: int, small: bool) -> int:
 
 
 def _take_gpu() -> str | None:
-    """The name of this process's GPU, if it sees any. The ranks or jobs on a machine take one each in turn."""
+    """Return the name of this process's GPU, if it sees any. A machine's ranks or jobs take its GPUs in turn."""
     gpus, turn = tf.config.get_visible_devices("GPU"), local_index()
     if not gpus:
         return None
@@ -172,7 +164,7 @@ def _take_gpu() -> str | None:
 
 
 def mean_over_ranks(tensors: "list[tf.Tensor]") -> "list[tf.Tensor]":
-    """From inside an update: the means of float32 tensors over the training ranks, in one all-reduce."""
+    """Average float32 tensors over the training ranks, in one all-reduce. This works inside a traced update."""
     if world().size == 1:
         return tensors
     flat = tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], axis=0)
@@ -188,7 +180,7 @@ def cpu_name() -> str:
 
 
 def describe_runtime(plan: Plan) -> dict[str, Any]:
-    """Everything outside a run's settings that changes its last bits. The CPU's features decide which kernels run."""
+    """Return everything outside a run's settings that changes its last bits, such as the CPU's SIMD features."""
     simd = np.show_config("dicts")["SIMD Extensions"]
     versions = {name: sys.modules[name].__version__ for name in ("tensorflow", "numpy", "gymnasium")}
     present = " ".join(sorted([*simd["baseline"], *simd.get("found", ())]))

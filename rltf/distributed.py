@@ -1,7 +1,7 @@
 """The ranks of an MPI job. Without a launcher there is one, and every method here returns at once.
 
-`sum`, `mean`, `gather`, `broadcast` and `lead` are collective: every rank must call them in the same order, one thread
-at a time.
+`sum`, `mean`, `gather`, `broadcast` and `run_on_rank_zero` are collective: every rank must call them in the same order,
+one thread at a time.
 """
 
 import atexit
@@ -21,21 +21,21 @@ T = TypeVar("T")
 OPT_OUT = "RLTF_NO_MPI"
 # Where MPICH and Intel MPI, Open MPI, MVAPICH and srun say how many processes they started.
 _SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
-# Where they number the processes on one machine, and where rltf numbers those of --jobs.
+# These give a process's index on its machine. JOB_SLOT does the same for the processes of --jobs.
 _LOCAL_VARIABLES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 JOB_SLOT = "RLTF_JOB_SLOT"
 
 
 class SharedRefusal(UsageError):
-    """Raised on all ranks at once."""
+    """A UsageError that is raised on all ranks at once."""
 
 
 class _Gone:
-    """What a rank gives to a last `gather` as it exits."""
+    """An exiting rank sends this in a last `gather`, so that the others do not wait for it for ever."""
 
 
 class Ranks:
-    """`tests` is how many of the last ranks add nothing to a `sum`, and so to no gradient and no normaliser."""
+    """This process's view of the MPI job. The last `tests` ranks add nothing to a `sum`, and so to no gradient."""
 
     def __init__(self, communicator: Any = None) -> None:
         self._communicator, self._failed = communicator, False
@@ -45,6 +45,7 @@ class Ranks:
 
     @property
     def leads(self) -> bool:
+        """Whether this is rank 0."""
         return self.rank == 0
 
     @property
@@ -52,7 +53,7 @@ class Ranks:
         return self.rank < self.size - self.tests
 
     def sum(self, values: Any) -> Any:
-        """Of a number or an array over the training ranks, in one all-reduce."""
+        """Sum a number or an array over the training ranks, in one all-reduce."""
         if self.size == 1:
             return values
         own = np.array(values) if self.trains else np.zeros_like(values)
@@ -64,21 +65,21 @@ class Ranks:
         return values if self.size == 1 else self.sum(values) / (self.size - self.tests)
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's, in their order. All work together begins with this, so it is here that one is missed."""
+        """Return every rank's `value`, in rank order. Raise a RunError if a rank has exited."""
         if self.size == 1:
             return [value]
         values = self._usable().allgather(value)
-        for rank in (rank for rank, theirs in enumerate(values) if theirs is _Gone is not value):
+        for rank in (rank for rank, theirs in enumerate(values) if theirs is _Gone and value is not _Gone):
             self.abort_at_exit()
             raise RunError(f"rank {rank} has exited, and the others cannot go on without it")
         return values
 
     def broadcast(self, value: T) -> T:
-        """The first rank's."""
+        """Broadcast `value` from rank 0."""
         return self.gather(value if self.leads else None)[0]  # type: ignore[return-value]
 
-    def lead(self, work: Callable[[], None]) -> None:
-        """The first rank does it. If that finds wrong input, all raise its error, and may catch it."""
+    def run_on_rank_zero(self, work: Callable[[], None]) -> None:
+        """Call `work` on rank 0 only. If it raises a UsageError, all ranks raise it, and may catch it."""
         refusal = None
         try:
             if self.leads:
@@ -91,7 +92,7 @@ class Ranks:
             raise SharedRefusal(refusal)
 
     def abort_at_exit(self, status: int = 1) -> None:
-        """Have this process end the others with it. Otherwise they would wait for it for ever."""
+        """Make this process abort the other ranks when it exits. Otherwise they would wait for it for ever."""
         if self._communicator:
             from mpi4py.run import set_abort_status
 
@@ -106,7 +107,7 @@ class Ranks:
 
     @contextlib.contextmanager
     def together(self, tests: int = 0) -> Iterator[None]:
-        """For work that the other ranks cannot finish if this one leaves it."""
+        """Wrap work that needs all ranks, the last `tests` of them as test ranks. An error on one aborts the others."""
         outer, self.tests = self.tests, tests
         try:
             yield
@@ -120,7 +121,7 @@ class Ranks:
 
     @contextlib.contextmanager
     def alone(self) -> Iterator[None]:
-        """For work that this rank does as if there were no other."""
+        """Wrap work that this rank does as if it were the only one."""
         outer, (self.rank, self.size, self.tests) = (self.rank, self.size, self.tests), (0, 1, 0)
         try:
             yield
@@ -135,7 +136,7 @@ class Ranks:
 
 @functools.cache
 def world() -> Ranks:
-    """The first call under a launcher starts MPI."""
+    """Return this process's ranks. Under a launcher, the first call starts MPI."""
     launched = next((int(os.environ[name]) for name in _SIZE_VARIABLES if name in os.environ), 1)
     if launched == 1 or os.environ.get(OPT_OUT):
         return Ranks()
@@ -170,18 +171,18 @@ def world() -> Ranks:
 
 
 def started_ranks() -> Ranks:
-    """`world()`, without starting MPI if that has not been done."""
+    """Return `world()` if it has been called, and else a single rank, without starting MPI."""
     return world() if world.cache_info().currsize else Ranks()
 
 
 def local_index() -> int | None:
-    """This process's number among the ranks or jobs on its machine, or None if it was started alone."""
+    """Return this process's index among the ranks or jobs on its machine, or None if it was started alone."""
     if (ranks := started_ranks()).on_this_machine > 1:
         return ranks.local_rank
     return next((int(os.environ[name]) for name in (JOB_SLOT, *_LOCAL_VARIABLES) if name in os.environ), None)
 
 
 def child_environment() -> dict[str, str]:
-    """For a process that a rank starts, which must not take itself for that rank if it imports mpi4py."""
+    """Return environment variables for a rank's child process, so that it does not take itself for that rank."""
     launchers = ("PMI_", "PMIX_", "OMPI_")
     return {name: value for name, value in os.environ.items() if not name.startswith(launchers)} | {OPT_OUT: "1"}

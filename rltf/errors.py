@@ -16,7 +16,7 @@ class RunError(RuntimeError):
 
 
 def did_you_mean(name: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the nearest valid name, or nothing if none is near."""
+    """Return a sentence that suggests the nearest valid name, or "" if none is near."""
     by_lower_case = {option.lower(): option for option in valid}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
@@ -42,5 +42,5 @@ def flag(name: str) -> str:
 
 
 def label(name: str) -> str:
-    """A setting's name for a message that is read both at the command line and in Python."""
+    """Return a setting's Python name with its flag, for a message that both kinds of user may read."""
     return f"{name} ({flag(name)})"

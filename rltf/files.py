@@ -29,14 +29,14 @@ def is_at(descriptor: int, path: Path) -> bool:
 
 
 def locate(descriptor: int) -> Path | None:
-    """Where an open folder is now, or None if it was deleted or the system cannot tell. Only Linux can."""
+    """Return an open folder's current path. Return None if it was deleted, or on any system but Linux."""
     path = Path(os.path.realpath(f"/proc/self/fd/{descriptor}"))
     return path if is_at(descriptor, path) else None
 
 
 @contextlib.contextmanager
 def replacing(path: Path, mode: str = "wb", **options: Any) -> Iterator[IO[Any]]:
-    """A file that takes the place of `path` once it is whole and on the disk."""
+    """Open a temporary file that atomically replaces `path` once it is complete and synced to the disk."""
     temporary = path.with_name(TEMPORARY + path.name)
     try:
         temporary.unlink(missing_ok=True)
@@ -65,8 +65,8 @@ def writing(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def users_file(path: Path, overwrite: bool = False) -> Iterator[IO[bytes]]:
-    """A file that the user has named."""
+def output_file(path: Path, overwrite: bool = False) -> Iterator[IO[bytes]]:
+    """Open a file that the user has named for an atomic write, with errors that the command line can show."""
     require_new_file(path, overwrite)
     with writing(path), replacing(path) as file:
         yield file

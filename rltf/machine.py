@@ -12,13 +12,13 @@ import psutil
 from rltf.distributed import started_ranks
 from rltf.errors import UsageError
 
-# Linux's control groups, through which containers and Slurm set limits: those of this process, and all of them.
+# Containers and Slurm set limits through Linux's control groups. These list this process's groups, and all groups.
 OWN_GROUPS, ALL_GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 TENSORFLOW_ADDRESS_SPACE = 2_000_000_000  # bytes that its libraries and threads map, on two cores
 
 
 def require_memory(needed: int, what: str, remedy: str) -> None:
-    """Refuse at the start what would run out of memory later. The ranks on one machine each need as much."""
+    """Refuse now what would run out of memory later. Each rank on this machine is taken to need `needed` bytes."""
     limits = [numbers[0] for numbers in _group_limits("memory", "memory.max", ["memory.limit_in_bytes"])]
     total, ranks = min([psutil.virtual_memory().total, *limits]), started_ranks().on_this_machine
     if needed * ranks > total:
@@ -33,13 +33,13 @@ def require_memory(needed: int, what: str, remedy: str) -> None:
 
 
 def usable_cores() -> int:
-    """The cores that this process is bound to, or its rank's share of the machine or of a CPU quota if that is less."""
+    """Return the cores that this process is bound to, or its rank's share of the machine or CPU quota if less."""
     shared = min(os.cpu_count() or 1, _cpu_quota()) / started_ranks().on_this_machine
     return min(_bound_cores(), max(math.floor(shared), 1))
 
 
 def core_shortage(wanted: int) -> str | None:
-    """A note that says why, if a binding or a quota keeps this process from cores that it wants and the machine has."""
+    """Return a note if CPU binding or a quota keeps this process from `wanted` cores that the machine has."""
     machine, bound, quota = os.cpu_count() or 1, _bound_cores(), _cpu_quota()
     could = f"This run could keep {wanted} cores busy, but"
     if quota < min(wanted * started_ranks().on_this_machine, machine) and quota < bound:
@@ -74,7 +74,7 @@ def _left_by_ulimit() -> float:
 
 
 def _group_limits(controller: str, file_v2: str, files_v1: list[str]) -> Iterator[list[int]]:
-    """The numbers in a controller's files, for this process's group and for each group around it."""
+    """Yield the numbers in a controller's files, for this process's control group and each of its ancestors."""
     for line in OWN_GROUPS.read_text().splitlines() if OWN_GROUPS.exists() else ():
         _, controllers, path = line.split(":", 2)
         if controllers and controller not in controllers.split(","):

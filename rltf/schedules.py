@@ -26,7 +26,7 @@ class ConstantSchedule(Schedule):
 
 
 class PiecewiseSchedule(Schedule):
-    """Straight lines through (step, value) points, level outside them. Two points at one step make a jump."""
+    """Interpolates (step, value) points linearly, and is constant outside them. Two points at one step make a jump."""
 
     def __init__(self, points: Sequence[tuple[float, float]]) -> None:
         self._steps = [float(step) for step, _ in points]
@@ -50,7 +50,7 @@ class LinearSchedule(PiecewiseSchedule):
 
 
 class ExponentialSchedule(Schedule):
-    """From `start` to `end` by a constant factor a step, then level."""
+    """Goes from `start` to `end` by a constant factor per step, and then stays at `end`."""
 
     def __init__(self, start: float, end: float, steps: float) -> None:
         if min(start, end, steps) <= 0:
@@ -62,7 +62,7 @@ class ExponentialSchedule(Schedule):
 
 
 class RunSchedule(Schedule):
-    """A schedule in text form over `settings.schedule_steps`, which grows when the run is extended."""
+    """A schedule, given as text, whose length follows `settings.schedule_steps` when the run is extended."""
 
     def __init__(self, spec: str, settings: Any) -> None:
         self._spec, self._settings = spec, settings
@@ -74,12 +74,12 @@ class RunSchedule(Schedule):
         return self._built[1].value(t)
 
     def __deepcopy__(self, memo: Any) -> "RunSchedule":
-        """A copy must follow the same settings."""
+        """Return this very schedule, since a copy of the settings would not grow with the run."""
         return self
 
 
 def run_schedule(spec: float | str | Schedule, settings: Any) -> Schedule:
-    """The schedule that `spec` stands for in a run with these settings, also after that run is extended."""
+    """Return the schedule that `spec` describes. One that is given as text stretches when the run is extended."""
     return RunSchedule(spec, settings) if isinstance(spec, str) else as_schedule(spec, settings.schedule_steps)
 
 
@@ -98,7 +98,7 @@ _FORMS = {
 
 
 def as_schedule(spec: float | str | Schedule, steps: float) -> Schedule:
-    """The schedule that a number or a text such as `linear:1e-3:1e-5` stands for, in a run of `steps` steps."""
+    """Return the schedule that a number or a text such as `linear:1e-3:1e-5` describes, over `steps` steps."""
     if isinstance(spec, Schedule):
         return spec
     if not isinstance(spec, str) or ":" not in spec:

@@ -26,10 +26,10 @@ def setting(
 ) -> Any:
     """Declare a field of a `Settings` class. `limits` are pydantic's: ge, gt, le, lt, min_length.
 
-    A `fixed` setting cannot change on a restore. Those fixed by the "network" also come along with `load_model`.
-    So does an "inherited" one, which may change all the same.
-    `needs` gives the values of other settings without which this one would be ignored.
-    `sizes` marks one that gives a layer's width or multiplies a network's size, for the check of memory.
+    A setting that is `fixed` by the "run" or the "network" cannot change when the run is resumed. `load_model` copies
+    those of the "network", and the "inherited" ones, which the user may still change.
+    `needs` gives the values that other settings must have for this one to take effect.
+    `sizes` marks a setting that is a layer's width or a factor in a network's size, for the memory check.
     """
     facts: Any = {"fixed": fixed, "needs": needs or {}, "sizes": sizes}
     return Field(default, description=help, json_schema_extra=facts, **limits)
@@ -56,8 +56,8 @@ class Settings(BaseModel):
             raise UsageError(f"{origin}there is no setting {name!r}.{did_you_mean(name, cls.model_fields)}")
         raise UsageError(f"{origin}{label(name)} cannot be {values.get(name)!r}: {reason}")
 
-    def require_heeded(self, names: Iterable[str]) -> None:
-        """Refuse any of these settings that the others would cause to be ignored."""
+    def refuse_ignored(self, names: Iterable[str]) -> None:
+        """Refuse any of these settings that would have no effect, given the values of the others."""
         for name in names:
             for other, values in self.needs_of(name).items():
                 if getattr(self, other) not in values:
@@ -77,7 +77,7 @@ class Settings(BaseModel):
 
     @classmethod
     def _declared(cls, name: str) -> Any:
-        """What `setting` keeps beside pydantic's own facts. A plain field has none of it."""
+        """Return the `fixed`, `needs` and `sizes` that `setting` was given. A plain pydantic field has none."""
         return cls.model_fields[name].json_schema_extra or {}
 
 
@@ -107,7 +107,7 @@ def _count(value: Any) -> int:
 
 
 def check_count(name: str, value: Any, least: int) -> int:
-    """For a count that is an argument and not a setting."""
+    """Validate an argument as a `Count` setting is validated, and return it as an int."""
     try:
         if (count := _count(value)) < least:
             raise ValueError(f"should be at least {least}")

@@ -1,4 +1,4 @@
-"""The one way in which every part gives and takes its state."""
+"""Gets and sets the state of an agent's parts, for checkpoints."""
 
 import copy
 import random
@@ -14,12 +14,12 @@ GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 def is_stateful(part: object) -> bool:
-    # Asked of the class, because old gym wrappers forward unknown attributes to the environment inside.
+    # Look at the class, because old gym wrappers forward unknown attributes to the environment inside.
     return hasattr(type(part), "state_dict") and hasattr(type(part), "load_state_dict")
 
 
 def by_class_name(parts: Iterable[Any]) -> dict[str, Any]:
-    """Names that find these parts again in another process: their class's, and a number from the second of a class."""
+    """Key the parts by class name ("Name", "Name 2", ...), which identifies them again in another process."""
     seen: Counter[str] = Counter()
     named = {}
     for part in parts:
@@ -40,7 +40,7 @@ def is_plain(value: Any) -> bool:
 
 
 def get_state(part: Any) -> Any:
-    """The state of a random generator or of anything with `state_dict`. Plain data is its own state."""
+    """Return the state of a random generator or of anything with `state_dict`. Plain data is its own state."""
     if isinstance(part, np.random.Generator):
         return part.bit_generator.state
     if isinstance(part, np.random.RandomState):
@@ -85,7 +85,7 @@ class Stateful:
 
 
 class Registry:
-    """The parts that were added and that something still holds, by the order in which they came."""
+    """Holds weak references to parts, keyed by the order in which they were added."""
 
     def __init__(self) -> None:
         self.parts: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

@@ -12,7 +12,7 @@ import numpy as np
 
 
 class RandomStreams:
-    """RandomStreams are keyed by name, so adding or using one consumer never shifts another."""
+    """Derives random generators from a seed by name, so that adding or using one never shifts another."""
 
     def __init__(self, seed: int, key: tuple[int, ...] = ()) -> None:
         self._seed, self._key = seed, key
@@ -27,12 +27,12 @@ class RandomStreams:
         return np.random.default_rng(np.random.SeedSequence(self._seed, spawn_key=self.child(name, index)._key))
 
     def seed(self, name: str, index: int = 0) -> int:
-        """An integer for code that seeds itself. It has 31 bits, which is all that some simulators take."""
+        """Return a seed for code that seeds itself. It has 31 bits, which is all that some simulators accept."""
         return int(self.generator(name, index).integers(2**31))
 
 
-class Turns:
-    """A process has one `np.random` and one `random`, so threads take turns to put their own streams behind them."""
+class GlobalRandomLock:
+    """A process has one `np.random` and one `random`, so threads take turns to swap their own states into them."""
 
     def __init__(self) -> None:
         self.lock, self.patience = threading.RLock(), 10.0  # seconds
@@ -58,8 +58,8 @@ class Turns:
                 self.lock.release()
 
 
-GLOBAL_GENERATORS = Turns()
-# The states that `borrowed_random` has replaced. In whatever order threads leave, the last puts back the caller's.
+GLOBAL_GENERATORS = GlobalRandomLock()
+# A stack of the states that `borrowed_random` has replaced. The last thread to leave restores the original one.
 _replaced: list[Any] = []
 
 
@@ -77,5 +77,5 @@ def borrowed_random(state: tuple[Any, ...]) -> Iterator[None]:
 
 
 def seeded_random(seed: int) -> contextlib.AbstractContextManager[None]:
-    """For others' code that draws from Python's `random` module. Among threads, it needs a turn around it too."""
+    """Seed Python's `random` module for a block. With threads, hold `GLOBAL_GENERATORS.turn()` around it too."""
     return borrowed_random(random.Random(seed).getstate())

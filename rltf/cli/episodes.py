@@ -1,4 +1,4 @@
-"""What the commands that play whole episodes share."""
+"""The flags and the summary that `rltf eval` and `rltf play` share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -21,28 +21,18 @@ def add_episode_flags(parser: Parser, episodes: int, without: Sequence[str] = ()
         metavar="N",
         help=f"end an episode after N steps (default: the run's; else the time limit, or {DEFAULT_STEP_LIMIT:,})",
     )
-    parser.add_settings(
-        EnvSettings,
-        without=(
-            "n_envs",
-            "env_workers",
-            "env_groups",
-            "eval_env",
-            "eval_env_kwargs",
-            *EnvSettings.fixed_by("network"),
-            *without,
-        ),
-    )
+    training_only = ("n_envs", "env_workers", "env_groups", "eval_env", "eval_env_kwargs")
+    parser.add_settings(EnvSettings, without=(*training_only, *EnvSettings.fixed_by("network"), *without))
 
 
 def take_episode_flags(flags: dict[str, Any]) -> tuple[SavedRun, dict[str, Any]]:
-    """The run, and the keywords of `evaluate`. What is left in `flags` are settings."""
+    """Pop the run and the keywords of `evaluate` from `flags`, which leaves only settings there."""
     options = {
         "episodes": check_count("--episodes", flags.pop("episodes"), least=1),
         "seed": check_count("--seed", flags.pop("seed"), least=0),
         "deterministic": not flags.pop("stochastic"),
     }
-    if "env" in flags or "env_kwargs" in flags:  # These say where to play, in place of what the run says.
+    if "env" in flags or "env_kwargs" in flags:  # These also replace the run's evaluation environment.
         flags |= {"eval_env": "", "eval_env_kwargs": {}}
     return take_run(flags), options
 

@@ -13,15 +13,10 @@ def run(arguments: Sequence[str]) -> None:
     add_run_flags(parser)
     parser.add_argument("--format", required=True, choices=FORMATS)
     parser.add_argument(
-        "--out", required=True, type=user_path, metavar="PATH", help="the new file, or for a SavedModel directory"
+        "--out", required=True, type=user_path, metavar="PATH", help="the new file, or a SavedModel's new directory"
     )
     parser.add_argument(
-        "--import",
-        dest="imports",
-        nargs="+",
-        action="extend",
-        metavar="NAME",
-        help="the module of your own agent class",
+        "--import", dest="imports", nargs="+", action="extend", metavar="NAME", help="the module of your agent class"
     )
     flags = parser.typed(arguments)
     format, path = flags.pop("format"), flags.pop("out")

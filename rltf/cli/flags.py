@@ -1,4 +1,4 @@
-"""Flags from the declarations of settings. Values stay text until the config checks them."""
+"""Builds command-line flags from the declared settings. Values stay text until the config validates them."""
 
 import argparse
 import inspect
@@ -16,7 +16,7 @@ from rltf.settings import Settings
 
 
 class Parser(argparse.ArgumentParser):
-    """Gives only the flags that were typed, so that the others can come from a preset or a file."""
+    """A parser that returns only the flags that were typed, so that the others can come from a preset or a file."""
 
     def __init__(self, prog: str, usage: str, description: str | None) -> None:
         super().__init__(prog, f"{prog} {usage}", description, allow_abbrev=False, argument_default=argparse.SUPPRESS)
@@ -42,7 +42,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def groups_of(config_type: type[Settings]) -> list[tuple[str, dict[str, FieldInfo]]]:
-    """The settings by the class that declares them, titled by its docstring."""
+    """Group the settings by the class that declares them. The first line of its docstring is the group's title."""
     remaining, groups = dict(config_type.model_fields), []
     for declarer in reversed(config_type.__mro__):
         if names := [name for name in inspect.get_annotations(declarer) if name in remaining]:
@@ -52,6 +52,7 @@ def groups_of(config_type: type[Settings]) -> list[tuple[str, dict[str, FieldInf
 
 
 def value_form(field: FieldInfo) -> dict[str, Any]:
+    """Return the keywords of `add_argument` that suit a setting's type."""
     kind = field.annotation
     if kind is bool:
         return {"action": argparse.BooleanOptionalAction}
@@ -70,7 +71,7 @@ def _help(field: FieldInfo) -> str:
 
 
 def split_agent(command: str, arguments: Sequence[str]) -> tuple[str, list[str]] | None:
-    """The agent's name and the flags after it; or None, after printing the help that was asked for."""
+    """Return the agent's name and the flags after it. If help was asked for instead, print it and return None."""
     name, *rest = arguments or [""]
     agents = f"AGENT is {', '.join(AGENTS)}, or your own module:Class"
     if name in ("-h", "--help"):
@@ -95,7 +96,7 @@ def add_run_flags(parser: Parser) -> None:
 
 
 def take_run(flags: dict[str, Any]) -> SavedRun:
-    """The run that those flags name, opened to act with."""
+    """Pop the flags of `add_run_flags`, and open the run that they name, for acting only."""
     return SavedRun(flags.pop("directory"), best=flags.pop("best"), acting_only=True)
 
 

@@ -14,7 +14,7 @@ from rltf.envs.names import module_of
 
 
 def command_line(*words: str) -> str:
-    """It works in the user's shell, whether or not the virtual environment is active there."""
+    """Return an rltf command that works in the user's shell, whether or not the virtual environment is active."""
     found = shutil.which("rltf")
     on_path = found is not None and Path(found).parent == Path(sys.executable).parent
     python = sys.executable
@@ -25,7 +25,7 @@ def command_line(*words: str) -> str:
 
 
 def import_flags(agent: Agent) -> list[str]:
-    """For the user's own modules, which a later command on this agent's run must be allowed to import."""
+    """Return the --import flags that a later command on this agent's run needs to load the user's modules."""
     modules = dict.fromkeys(filter(None, [module_of(agent_name(type(agent))), *agent.setup.modules()]))
     return [word for module in modules for word in ("--import", module)]
 

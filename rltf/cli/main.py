@@ -1,4 +1,4 @@
-"""Picks the command, and turns its ending into an exit status."""
+"""Runs the chosen command, and turns its errors into a message and an exit status."""
 
 import contextlib
 import signal
@@ -23,7 +23,7 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """0 done, 2 wrong input, 1 a failed run, 128 plus its number after a signal."""
+    """Return the exit status: 0 when done, 2 for wrong input, 1 for a failed run, and 128 + N after signal N."""
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or [""]
     received = [signal.SIGINT]
 
@@ -31,11 +31,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         received.append(signal.Signals(number))
         raise KeyboardInterrupt
 
-    # A shell starts background jobs with SIGINT ignored, which is overridden here; nohup's SIGHUP is not.
-    heeded = [
-        number for number in STOP_SIGNALS if number.name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN
-    ]
-    handlers = {number: signal.signal(number, interrupt) for number in heeded}
+    # A shell starts background jobs with SIGINT ignored; handle it anyway. But respect nohup, which ignores SIGHUP.
+    handled = [x for x in STOP_SIGNALS if x.name != "SIGHUP" or signal.getsignal(x) != signal.SIG_IGN]
+    handlers = {number: signal.signal(number, interrupt) for number in handled}
     try:
         if name in COMMANDS:
             helping = not {"-h", "--help"}.isdisjoint(rest)  # argparse ends its help with sys.exit().
@@ -45,19 +43,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
             print(_usage())
         elif name == "--version":
             print("rltf", __version__)
+        elif name:
+            raise UsageError(f"there is no command {name!r}.{did_you_mean(name, COMMANDS)}")
         else:
-            raise UsageError(
-                f"there is no command {name!r}.{did_you_mean(name, COMMANDS)}"
-                if name
-                else f"name a command.\n\n{_usage()}"
-            )
+            raise UsageError(f"name a command.\n\n{_usage()}")
     except (UsageError, RunError) as error:
         status, ranks = 2 if isinstance(error, UsageError) else 1, started_ranks()
-        own = ranks.size > 1 and not isinstance(error, SharedRefusal)
-        if own or ranks.leads:
-            first_line = f"rltf: error{f' on rank {ranks.rank}' * own}: {error}"
+        this_rank_only = ranks.size > 1 and not isinstance(error, SharedRefusal)
+        if this_rank_only or ranks.leads:
+            first_line = f"rltf: error{f' on rank {ranks.rank}' * this_rank_only}: {error}"
             sys.stderr.write("\n".join([first_line, *getattr(error, "__notes__", ()), ""]))
-        if own:
+        if this_rank_only:
             ranks.abort_at_exit(status)
         return status
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""Show a run's policy in a window, film it, or record its episodes."""
+"""Show a run's policy in a window, make a video of it, or record its episodes."""
 
 import contextlib
 from collections.abc import Sequence
@@ -16,11 +16,11 @@ from rltf.workflows.record import record
 def run(arguments: Sequence[str]) -> None:
     parser = Parser("rltf play", "DIR [flags]", __doc__)
     instead = parser.add_mutually_exclusive_group()
-    instead.add_argument("--video", type=user_path, metavar="FILE", help="film it, into a new .mp4, .webm or .gif")
+    instead.add_argument("--video", type=user_path, metavar="FILE", help="write a new .mp4, .webm or .gif")
     instead.add_argument(
         "--record", type=user_path, metavar="FILE.npz", help="keep the observations and actions, for --pretrain"
     )
-    parser.add_argument("--overlay", nargs="+", choices=OVERLAYS, help="draw these over an rnd agent's pictures")
+    parser.add_argument("--overlay", nargs="+", choices=OVERLAYS, help="draw these over an rnd agent's images")
     add_episode_flags(parser, episodes=3, without=["render"])
     flags = parser.typed(arguments)
     video, recording, overlays = flags.pop("video", None), flags.pop("record", None), flags.pop("overlay", ())
@@ -38,10 +38,10 @@ def run(arguments: Sequence[str]) -> None:
     if not (recording or video or overlays):
         with open_evaluator(saved, render="none", verbose=0, **flags) as evaluator:
             if "human" in evaluator.environments.evaluation.get_attr("metadata")[0].get("render_modes", ()):
-                render = "eval"  # It opens a window of its own.
+                render = "eval"  # The environment opens a window of its own.
     with contextlib.ExitStack() as stack:
         painter = None
-        if overlays:  # They need the model, and not only the policy.
+        if overlays:  # Overlays need the whole model, not only the policy.
             agent = stack.enter_context(open_agent(saved, render=render, **flags))
             evaluator, painter = agent.evaluator, Overlays(agent, overlays)
         else:

@@ -9,7 +9,7 @@ from typing import Any
 from rltf.agents import Agent
 from rltf.agents.core.setup import agent_name
 from rltf.cli.hints import command_line, describe_preset, import_flags
-from rltf.errors import RunError, UsageError, flag, require_extra
+from rltf.errors import RunError, UsageError, flag
 from rltf.runs.directory import RunDirectory
 from rltf.settings import check_count
 from rltf.workflows.jobs import require_one_process, run_commands
@@ -54,31 +54,27 @@ def _jobs(flags: dict[str, Any]) -> int:
 def _begin_runs(
     agent_type: type[Agent], flags: dict[str, Any], seeds: list[int], parent: RunDirectory | None, verbose: int
 ) -> tuple[RunDirectory, Agent]:
-    """Save every run at step 0, or none, so that the jobs only ever continue one.
-
-    Returns their parent and the last agent.
-    """
-    # Settings that are saved otherwise than they are given here. TensorBoard needs a directory to write to.
+    """Save every run at step 0, or none, for the jobs to resume. Return their parent directory and the last agent."""
+    # These settings go into the saved config, but not to the agents made here, which have no directory for TensorBoard.
     as_saved = {"tensorboard": flags.pop("tensorboard")} if "tensorboard" in flags else {}
     with tempfile.TemporaryDirectory() as pinned, contextlib.ExitStack() as undo:
         for seed in seeds:
             with agent_type(**flags, seed=seed, verbose=verbose) as agent:
-                if agent.setup.source and "load_model" not in as_saved:
+                if agent.setup.source and "load_model" not in as_saved:  # All seeds must start from one checkpoint.
                     agent.setup.source.pin(Path(pinned))
                     flags["load_model"], as_saved["load_model"] = pinned, agent.config.load_model
                 agent.setup.settle(**as_saved)
-                if agent.config.tensorboard:
-                    require_extra("tensorboard", "tensorboard")
+                agent.setup.require_directory(writes=True)
                 agent.training.require_rates(agent.config.max_steps)
                 parent = parent or RunDirectory.create_default(agent.name, agent.env_name)
                 run = parent.of_seed(seed)
                 try:
                     agent.save(run.given)
-                except KeyboardInterrupt:  # Not on a refusal: the directory may then be another run's.
+                except KeyboardInterrupt:  # After a UsageError, the directory may be another run's and must stay.
                     run.remove_run()
                     raise
                 undo.callback(run.remove_run)
-            verbose = verbose if agent.config.pretrain else 0  # But for cloning, the others would say the same.
+            verbose = verbose if agent.config.pretrain else 0  # The other seeds would only repeat the same notes.
         undo.pop_all()
     assert parent
     return parent, agent

@@ -22,7 +22,7 @@ def run(arguments: Sequence[str]) -> None:
         return
     agent_type = find_agent(split[0])
     flags = _parser(split[0], agent_type).typed(split[1])
-    _refuse_mixtures(flags)
+    _check_flag_combinations(flags)
     if "seeds" in flags:
         seeds.start(agent_type, flags)
     elif "restore" in flags and RunDirectory(flags["restore"]).seed_runs():
@@ -42,16 +42,16 @@ def _parser(name: str, agent_type: type[Agent]) -> Parser:
     )
     parser.add_argument("--restore", metavar="DIR", help="continue that run in place, with its own settings")
     parser.add_argument("--empty-buffer", action="store_true", help="with --restore: go on without the replay buffer")
-    parser.add_argument("--seeds", nargs="+", metavar="N", help="make a run for each, as seed_N in the directory")
+    parser.add_argument("--seeds", nargs="+", metavar="N", help="train a run for each seed, in seed_N subdirectories")
     parser.add_argument("--jobs", metavar="N", help="how many of those runs train at a time (default: 1)")
     add_preset_flags(parser)
     parser.add_argument("--verbose", type=int, choices=(0, 1), help="0 prints nothing but errors")
-    parser.add_argument("--brief", dest="verbose", action="store_const", const=BRIEF, help="a line for each table")
+    parser.add_argument("--brief", dest="verbose", action="store_const", const=BRIEF, help="print lines, not tables")
     parser.add_settings(agent_type.config_type)
     return parser
 
 
-def _refuse_mixtures(flags: dict[str, Any]) -> None:
+def _check_flag_combinations(flags: dict[str, Any]) -> None:
     for name in flags if "pretrain" not in flags and "config" not in flags else ():
         if name.startswith("pretrain_"):
             raise UsageError(f"{flag(name)} goes with --pretrain")
@@ -102,15 +102,12 @@ def _train(agent: Agent) -> None:
             + f"\nTo start over with other settings, delete {agent.model_dir}." * (not agent.step)
         )
         raise
-    detail(f"Evaluate it:\n  {_command(agent, 'eval', str(agent.model_dir), '--episodes', '100')}")
+    evaluate = command_line("eval", str(agent.model_dir), "--episodes", "100", *import_flags(agent))
+    detail(f"Evaluate it:\n  {evaluate}")
     detail(f"Train it further:\n  {_resume_command(agent)} --max-steps {2 * agent.step or config.schedule_steps}")
 
 
 def _resume_command(agent: Agent) -> str:
-    """Made when it is printed, since the run's directory may have been renamed meanwhile."""
-    command = _command(agent, "train", agent_name(type(agent)), "--restore", str(agent.model_dir))
+    """Return the command that resumes the run. Call this late, since the run's directory may be renamed."""
+    command = command_line("train", agent_name(type(agent)), "--restore", str(agent.model_dir), *import_flags(agent))
     return f"mpiexec -n {agent.ranks.size} {command}" if agent.ranks.size > 1 else command
-
-
-def _command(agent: Agent, *words: str) -> str:
-    return command_line(*words, *import_flags(agent))

@@ -1,9 +1,9 @@
 """Search for better settings with Optuna, and confirm the best on fresh seeds."""
 
 import argparse
+import functools
 import sys
 from collections.abc import Sequence
-from typing import Any
 
 from tabulate import tabulate
 
@@ -29,10 +29,10 @@ def run(arguments: Sequence[str]) -> None:
     parser = Parser(
         f"rltf tune {name}", "--env ID --trials N [flags]", f"{__doc__} A setting given as a flag stays fixed."
     )
-    parser.add_argument("--trials", required=True, metavar="N", help="how many in all, with those of earlier attempts")
+    parser.add_argument("--trials", required=True, metavar="N", help="the total, counting those of earlier attempts")
     parser.add_argument("--space", metavar="FILE", help="a TOML file of the settings to search (default: the agent's)")
     parser.add_argument("--jobs", metavar="N", help="trials at a time, each in a process of its own (default: 1)")
-    parser.add_argument("--model-dir", metavar="DIR", help="where to keep the search; the same one again continues it")
+    parser.add_argument("--model-dir", metavar="DIR", help="where to keep the search; give it again to continue")
     parser.add_argument("--work-on", choices=PHASES, help=argparse.SUPPRESS)
     add_preset_flags(parser)
     parser.add_settings(agent_type.config_type, without=UNUSED)
@@ -49,12 +49,12 @@ def run(arguments: Sequence[str]) -> None:
     if phase:
         return _work(Tuning(agent_type, flags, space, RunDirectory(folder).given), phase, trials)
 
-    directory = (
-        RunDirectory.create_default("tuning", f"{start.name}_{start.env_name}")
-        if folder is None
-        else RunDirectory(folder)
-    )
-    command = ["tune", name, *rest, *(["--model-dir", str(directory.given)] if folder is None else [])]
+    command = ["tune", name, *rest]
+    if folder is None:
+        directory = RunDirectory.create_default("tuning", f"{start.name}_{start.env_name}")
+        command += ["--model-dir", str(directory.given)]
+    else:
+        directory = RunDirectory(folder)
     directory.require_unused()
     directory.lock()
     try:
@@ -69,21 +69,21 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _work(tuning: Tuning, phase: str, trials: int) -> None:
-    def say(text: str) -> None:
-        print(text, flush=True)
-
-    tuning.work_on_search(trials, say) if phase == "search" else tuning.work_on_confirmation(say)
+    say = functools.partial(print, flush=True)
+    if phase == "search":
+        tuning.work_on_search(trials, say)
+    else:
+        tuning.work_on_confirmation(say)
 
 
 def _search(tuning: Tuning, command: list[str], jobs: int, trials: int) -> None:
     again = f"Continue with:\n  {command_line(*command)}"
     try:
         for phase in PHASES:
+            commands = {f"job {n + 1}: ": [*command, "--work-on", phase] for n in range(jobs)}
             if jobs == 1:
                 _work(tuning, phase, trials)
-            elif any(
-                run_commands({f"job {n + 1}: ": [*command, "--work-on", phase] for n in range(jobs)}, jobs).values()
-            ):
+            elif any(run_commands(commands, jobs).values()):
                 raise RunError(f"a job of the {phase} has failed. {again}")
     except KeyboardInterrupt:
         print(f"Stopped; the trials that were running will be replaced. {again}", file=sys.stderr)
@@ -94,7 +94,7 @@ def _search(tuning: Tuning, command: list[str], jobs: int, trials: int) -> None:
 
 def _report(tuning: Tuning, name: str) -> None:
     best = tuning.write_best()
-    rows: list[Any] = [
+    rows = [
         [name_of(x.trial), format_number(x.mean), ", ".join(map(format_number, x.scores))] for x in tuning.finalists()
     ]
     print(tabulate(rows, ["on fresh seeds", "mean", "each seed"], disable_numparse=True))
@@ -102,6 +102,5 @@ def _report(tuning: Tuning, name: str) -> None:
     if best.trial == START:
         print("No trial beat the starting settings on the fresh seeds, so none was written.")
     else:
-        print(
-            f"Train with {name_of(best.trial)}:\n  {command_line('train', name, '--config', str(tuning.folder / BEST))}"
-        )
+        command = command_line("train", name, "--config", str(tuning.folder / BEST))
+        print(f"Train with {name_of(best.trial)}:\n  {command}")

@@ -1,3 +1,3 @@
-"""Statistics, and their ways out: the console, CSV files and TensorBoard."""
+"""A run's statistics, and where they are written: the console, CSV files and TensorBoard."""
 
 LOG_FILES = PROGRESS, EPISODES, EVALUATIONS = "progress.csv", "episodes.csv", "eval.csv"

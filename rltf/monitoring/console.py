@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from rltf.distributed import world
 
-BRIEF = -1  # as `verbose`: a line in the place of each table
+BRIEF = -1  # a value of `verbose` that prints one line in place of each table
 _BRIEF_COLUMNS = ("step", "return_mean", "eval_return_mean")
 
 
@@ -22,13 +22,12 @@ def format_number(value: float) -> str:
 
 
 class Console:
-    """Tables go to standard output; notes and the bar to standard error. `notes` keeps them even when silent."""
+    """Prints tables to standard output, and notes and the progress bar to standard error. Under MPI, rank 0 prints."""
 
     def __init__(self, verbose: int) -> None:
-        """Under MPI only the first rank speaks, but for `note_own`."""
-        self._verbose, self._speaks_alone = verbose * world().leads, verbose and not world().leads
+        self._verbose, self._prints_own_notes = verbose * world().leads, verbose and not world().leads
         self.brief = verbose == BRIEF
-        self.notes: list[str] = []
+        self.notes: list[str] = []  # kept even if nothing is printed
 
     def note(self, text: str) -> None:
         """Say something that the user should know, once."""
@@ -37,15 +36,15 @@ class Console:
             self._write(text, sys.stderr)
 
     def note_own(self, text: str) -> None:
-        """A note about something that the other ranks do not know."""
+        """Print a note from any rank, about something that the other ranks do not know."""
         if world().size > 1:
             text = f"Rank {world().rank}: {text}"
-        if self._speaks_alone and text not in self.notes:
+        if self._prints_own_notes and text not in self.notes:
             print(text, file=sys.stderr)
         self.note(text)
 
     def interject(self, text: str) -> None:
-        """For a signal handler, which may have interrupted a buffered write."""
+        """Print from a signal handler. This bypasses Python's buffers, since the signal may come during a write."""
         if self._verbose and not self.brief:
             with contextlib.suppress(OSError):
                 os.write(2, f"\n{text}\n".encode())
@@ -58,7 +57,7 @@ class Console:
             self.say(text)
 
     def table(self, row: Mapping[str, float]) -> None:
-        """Two statistics to a line, which fits 80 columns."""
+        """Print the statistics two to a line, which fits 80 columns."""
         if not self._verbose:
             return
         if self.brief:
@@ -69,16 +68,10 @@ class Console:
         self.say(tabulate(lines, tablefmt="psql", disable_numparse=True, colalign=("left", "right") * 2))
 
     def bar(self, step: int, target: int) -> Any:
-        """A progress bar, shown only on a terminal."""
-        shown = self._verbose and step < target
+        """Return a progress bar, which is shown only on a terminal."""
+        disable = None if self._verbose and step < target else True
         return tqdm(
-            initial=step,
-            total=target,
-            unit="step",
-            unit_scale=True,
-            leave=False,
-            dynamic_ncols=True,
-            disable=None if shown else True,
+            initial=step, total=target, unit="step", unit_scale=True, leave=False, dynamic_ncols=True, disable=disable
         )
 
     def _write(self, text: str, stream: TextIO) -> None:
@@ -86,5 +79,5 @@ class Console:
             if self._verbose:
                 tqdm.write(text, file=stream)
                 stream.flush()
-        except OSError:  # The reader has gone, which is no reason to lose the run. Python flushes again at exit.
+        except OSError:  # A closed pipe must not end the run, nor fail again when Python flushes at exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

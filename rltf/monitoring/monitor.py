@@ -14,9 +14,9 @@ from rltf.monitoring.csv_log import CsvLog
 from rltf.monitoring.statistics import Statistics, info_column
 from rltf.state import Stateful
 
-# The columns that two identical runs do not share.
+# These columns differ even between two identical runs.
 MACHINE_COLUMNS = ("time", "steps_per_s", "env_thread_wait", "train_thread_wait", "memory_mb")
-# Columns that are rltf's even in a run that has not logged them, since plots and comparisons read them as scores.
+# Plots and comparisons read these columns as scores, so a user's statistic never gets one of their names.
 _SCORE_COLUMNS = re.compile(r"(eval_|test_|best_)?(return_mean|return_std|length_mean|success_rate)|eval_q_mean")
 
 
@@ -32,14 +32,15 @@ class Monitor(Stateful):
         self.episodes = CsvLog(["step", "env", "return", "length"], kept)
         self.evaluations = CsvLog(["step", "time", "return_mean", "return_std"], kept)
         self.seconds = 0.0  # spent inside train()
-        self.interval = [0, 0.0, 0.0, 0.0]  # step and time of the last row; since then, env waiting and train working
-        self.own: list[str] = []  # the columns of progress.csv that rltf has filled
-        self.lent: list[str] = []  # those that hold a user's statistic under its plain name
+        # The last row's step and time; then the seconds that the env thread has waited and the train thread worked.
+        self.interval = [0, 0.0, 0.0, 0.0]
+        self.own: list[str] = []  # the columns of progress.csv that hold rltf's statistics
+        self.lent: list[str] = []  # the columns that hold a user's statistic without the user_ prefix
         self._last_tick = time.perf_counter()
 
     @property
     def logs(self) -> dict[str, CsvLog]:
-        """By file name. Under MPI they are the first rank's."""
+        """The logs by file name. Under MPI only rank 0 has any."""
         logs = {PROGRESS: self.progress, EPISODES: self.episodes, EVALUATIONS: self.evaluations}
         return logs if world().leads else {}
 
@@ -53,7 +54,7 @@ class Monitor(Stateful):
         self.interval[3] += train_worked
 
     def add(self, name: str, value: float) -> None:
-        """A user's own statistic. If rltf has one of that name, its column is user_NAME."""
+        """Add a value to a user's statistic. If rltf has a statistic of that name, the column is user_NAME."""
         if not isinstance(name, str) or not (name[:1].isalnum() or name[:1] == "_") or not name.isprintable():
             raise UsageError(
                 f"a statistic's name must start with a letter or digit, or a spreadsheet may run it: {name!r}"
@@ -80,7 +81,7 @@ class Monitor(Stateful):
             self.statistics.add(f"eval_{name}", value)
 
     def log(self, step: int, updates: int, extra: Mapping[str, float]) -> dict[str, float]:
-        """Under MPI, means are over the training ranks, and the thread's waits are the first rank's."""
+        """Write a row of progress.csv and return it. Under MPI, means are over the training ranks."""
         self.tick()
         memory = sum(world().gather(psutil.Process().memory_info().rss))
         self.statistics.pool()
@@ -97,12 +98,12 @@ class Monitor(Stateful):
             "train_thread_wait": round(1 - train_worked / elapsed, 3),
             "memory_mb": round(memory / 1e6),
         }
-        row |= self._name_users_columns(row, self.users.take_means())
+        row |= self._user_columns(row, self.users.take_means())
         self.progress.append([row])
         return world().broadcast(row)
 
-    def _name_users_columns(self, row: Mapping[str, float], means: Mapping[str, float]) -> dict[str, float]:
-        """The user's statistics by column. If rltf comes to need one's column, its earlier values move as well."""
+    def _user_columns(self, row: Mapping[str, float], means: Mapping[str, float]) -> dict[str, float]:
+        """Return the user's statistics by column. If rltf now needs such a column, its earlier cells are moved too."""
         self.own += [name for name in row if name not in self.own]
 
         def column(name: str) -> str:
@@ -119,5 +120,5 @@ class Monitor(Stateful):
 
 
 def _mean(values: list[float]) -> float:
-    """Exact where they are all the same, as a learning rate is."""
+    """Return the mean, without rounding error if all values are equal, as learning rates are."""
     return values[0] if values.count(values[0]) == len(values) else sum(values) / len(values)

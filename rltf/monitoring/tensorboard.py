@@ -16,10 +16,12 @@ BINS = 30
 
 
 class TensorBoard:
-    """Keeps one event file in `folder`. It goes on from `step`, without the later events of an earlier attempt."""
+    """Keeps one event file in `folder`, which continues from `step` and drops any later events.
+
+    If the run `continues`, its older event files are merged into the new one, unless `folder` is a (shared) link.
+    """
 
     def __init__(self, folder: Path, step: int, settings: Mapping[str, Any], continues: bool = True) -> None:
-        """Older event files are taken over only if the run `continues`, and never from a link to a shared folder."""
         from tensorboard.compat.proto.event_pb2 import Event, SessionLog
         from tensorboard.summary.writer.record_writer import RecordWriter
 
@@ -30,7 +32,7 @@ class TensorBoard:
         self.path, temporary = folder / f"{PREFIX}{time.time_ns()}.rltf", folder / f"{TEMPORARY}events"
         self._writer = RecordWriter(temporary.open("wb"))
         self._write(0, file_version="brain.Event:2")
-        # A TensorBoard that has read an older file drops its events from this step on.
+        # This event makes a running TensorBoard drop what it has read from this step on.
         self._write(0 if takes_over or not step else step + 1, session_log=SessionLog(status=SessionLog.START))
         for event in self._events(older[-1:]):
             if event.step <= step and event.HasField("summary") and not event.summary.value[0].metadata.ByteSize():
@@ -40,7 +42,7 @@ class TensorBoard:
         self._writer.close()  # Windows cannot rename a file that is open.
         self._writer = RecordWriter(temporary.rename(self.path).open("ab"))
         for path in older:
-            with contextlib.suppress(PermissionError):  # Nor can it delete one that a TensorBoard is reading.
+            with contextlib.suppress(PermissionError):  # Windows cannot delete a file that TensorBoard is reading.
                 path.unlink()
 
     def add(self, step: int, row: Mapping[str, float], tensors: Mapping[str, np.ndarray]) -> None:
@@ -60,12 +62,12 @@ class TensorBoard:
             try:
                 for record in tf.data.TFRecordDataset(str(path)).as_numpy_iterator():
                     yield self._event_type.FromString(record)
-            except tf.errors.DataLossError:  # A kill has cut the last one short.
+            except tf.errors.DataLossError:  # A killed run has cut the last record short.
                 return
 
 
 def _settings_summaries(settings: Mapping[str, Any]) -> list[Any]:
-    """For the HParams table, and as text. Indented, Markdown leaves the settings as they are."""
+    """Return the settings for the HParams table, and as text, which is indented so that Markdown leaves it alone."""
     from tensorboard.plugins.hparams.summary_v2 import hparams_pb
     from tensorboard.plugins.text.summary_v2 import text_pb
 

@@ -1,4 +1,4 @@
-"""The replay buffer on disk: immutable files of rows, named by their SHA-256, which checkpoints share."""
+"""The replay buffer on disk: immutable segments of rows, in files named by SHA-256, which checkpoints share."""
 
 from __future__ import annotations
 
@@ -13,11 +13,11 @@ from rltf.files import TEMPORARY, replacing, sync_folder
 from rltf.runs.migrations import migrate_rows
 from rltf.runs.serialize import pack_arrays, unpack_arrays
 
-if TYPE_CHECKING:  # Reading a policy needs no memory.
+if TYPE_CHECKING:  # Loading a policy should not import the memory package.
     from rltf.memory.store import Store
 
-LARGEST_BYTES = 64_000_000  # bounds the memory that saving and loading take
-SMALLEST_BYTES = 128_000  # a smaller last segment is written again with the new rows, which bounds the number of files
+LARGEST_BYTES = 64_000_000  # A segment is no larger, which bounds the memory that saving and loading take.
+SMALLEST_BYTES = 128_000  # A smaller last segment is rewritten with the new rows, which bounds the number of files.
 _SHA256 = re.compile("[0-9a-f]{64}")
 
 
@@ -45,29 +45,30 @@ def read_verified(path: Path, sha256: str) -> bytes:
     return data
 
 
-class BufferFiles:
-    """The folder may be a link to one that holds other files, so only segments that `release` has listed are deleted.
+class BufferFolder:
+    """Writes, reads and deletes the segments in one folder.
 
-    That list is a file beside the folder, which lets the next save finish the work of one that was killed.
+    The folder may be a link to a shared one, so only segments that `release` has listed are ever deleted. The list is
+    a file beside the folder, so that the next save can finish the clean-up of one that was killed.
     """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._released = folder, folder.with_name("released.txt")
 
     def write(self, store: Store, stop: int, written: list[BufferFile]) -> list[BufferFile]:
-        """The segments that hold the store's rows before `stop`: those of `written` that still serve, and new ones."""
+        """Return segments that hold the store's rows before `stop`, reusing those in `written` and writing the rest."""
         segments = [segment for segment in written if segment["stop"] > store.first]
         self._folder.mkdir(exist_ok=True)
         if {f"{segment['sha256']}.npz" for segment in segments}.difference(x.name for x in self._folder.iterdir()):
-            segments = []
+            segments = []  # Some of their files are gone.
         if segments and segments[-1]["stop"] < stop:
             last = segments[-1]
             if (last["stop"] - last["start"]) * store.row_bytes < SMALLEST_BYTES:
                 segments.pop()
-        most = max(LARGEST_BYTES // store.row_bytes, 1)
-        for start in range(segments[-1]["stop"] if segments else store.first, stop, most):
-            data = pack_arrays(store.export_rows(start, min(start + most, stop)))
-            segments.append(BufferFile(start=start, stop=min(start + most, stop), sha256=digest(data)))
+        max_rows = max(LARGEST_BYTES // store.row_bytes, 1)
+        for start in range(segments[-1]["stop"] if segments else store.first, stop, max_rows):
+            data = pack_arrays(store.export_rows(start, min(start + max_rows, stop)))
+            segments.append(BufferFile(start=start, stop=min(start + max_rows, stop), sha256=digest(data)))
             self.release([segments[-1]["sha256"]])  # in case its checkpoint is never completed
             with replacing(self._path(segments[-1])) as file:
                 file.write(data)
@@ -83,7 +84,7 @@ class BufferFiles:
             store.import_rows(segment["start"], migrate_rows(unpack_arrays(self._read(segment))))
 
     def release(self, hashes: Iterable[str]) -> None:
-        """List segments of this run that may no longer be needed."""
+        """Mark these segments as candidates for `prune`."""
         with self._released.open("a", encoding="utf-8") as file:
             file.write("".join(f"\n{sha256}" for sha256 in hashes))
 

@@ -1,4 +1,4 @@
-"""The checkpoints of one run. docs/checkpoints.md gives the format."""
+"""Writes, finds and prunes the checkpoints of one run. docs/checkpoints.md describes the format."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ from typing import TYPE_CHECKING
 from rltf.distributed import world
 from rltf.errors import UsageError
 from rltf.files import TEMPORARY, replacing, sync_folder
-from rltf.runs.buffer_files import BufferFile, BufferFiles, Damaged, digest, read_verified
+from rltf.runs.buffer_files import BufferFile, BufferFolder, Damaged, digest, read_verified
 from rltf.runs.migrations import FORMAT_VERSION, migrate
 from rltf.runs.serialize import pack, unpack
 from rltf.state import State
 
-if TYPE_CHECKING:  # Reading a policy needs no memory.
+if TYPE_CHECKING:  # Loading a policy should not import the memory package.
     from rltf.memory.store import Store
 
 MANIFEST, STATE, ARRAYS = "manifest.json", "state.json", "arrays.npz"
 INTERIM = "_interim"
-FIRST_RANKS = ("config", "spaces", "encoder")  # parts of the state that the other ranks do not write again
+RANK_ZERO_KEYS = ("config", "spaces", "encoder")  # These parts of the state are the same on all ranks.
 EMPTY_BUFFER_OFFER = "To go on with an empty replay buffer, add --empty-buffer (in Python, empty_buffer=True)."
 
 
@@ -32,11 +32,11 @@ EMPTY_BUFFER_OFFER = "To go on with an empty replay buffer, add --empty-buffer (
 class Checkpoint:
     folder: Path
     state: State
-    version: int = FORMAT_VERSION  # of the format that it was written in
+    version: int = FORMAT_VERSION  # the format that it was written in
 
     @property
     def origin(self) -> State:
-        """The `agent`, `objects` and `imports` of config.toml, or nothing if the checkpoint does not record them."""
+        """The `agent`, `objects` and `imports` entries of config.toml; empty if the checkpoint did not record them."""
         return self.state.get("origin", {})
 
     @property
@@ -44,41 +44,43 @@ class Checkpoint:
         return self.state["buffer"]["segments"] if "buffer" in self.state else []
 
 
-class Checkpoints:
-    """Folders are named `[best_]<number>_step_<step>`. The highest number is the newest.
+class CheckpointManager:
+    """Keeps checkpoints in folders named `[best_]<number>_step_<step>`. The highest number is the newest.
 
-    One that ends in `_interim` lasts only until the next checkpoint, which takes its number.
+    A checkpoint whose name ends in `_interim` is replaced by the next one, which takes its number.
 
-    Under MPI those are the first rank's, and each other rank has folders of the same names in `rank_<rank>`. The first
-    rank writes last, so a checkpoint is there only once all its parts are.
+    Under MPI these folders belong to rank 0, and each other rank has folders of the same names in `rank_<rank>`.
+    Rank 0 writes last, so a checkpoint appears only once every rank's part is complete.
     """
 
     def __init__(self, folder: Path) -> None:
         self.move_to(folder)
-        self.written: list[BufferFile] = []  # the segments of the checkpoint that the next one continues
-        self._hashes: dict[str, set[str]] = {}  # of each checkpoint's segments, by its name, so that it is read once
+        self.written: list[BufferFile] = []  # the buffer segments that the next checkpoint can reuse
+        self._hashes: dict[str, set[str]] = {}  # caches each checkpoint's segment hashes, by its name
 
     def move_to(self, folder: Path) -> None:
-        """Use `folder` from now on. The checkpoints are there already."""
+        """Use `folder` from now on. This moves no files."""
         self.folder = folder
         self._own = folder if world().leads else folder / f"rank_{world().rank}"
-        self._segments = BufferFiles(self._own / "buffer")
+        self._segments = BufferFolder(self._own / "buffer")
 
     def write(self, state: State, store: Store, sampler: State, keep: int, interim: bool = False) -> Path:
         """Add a checkpoint, and then prune all but the newest `keep`. An `interim` one does not count among them."""
         name = self._next_name("", state) + INTERIM * interim
         # The newest row stays out of the shared segments: a restore may yet close its episode as truncated.
-        sealed = max(store.head - 1, 0)
-        segments = self._segments.write(store, sealed, self.written)
-        buffer = {"segments": segments, "tail_start": sealed, "tail": store.export_rows(sealed, store.head)}
-        kept = self._write("", name, state | {"buffer": buffer | {"sampler": sampler}}, keep)
+        tail_start = max(store.head - 1, 0)
+        segments = self._segments.write(store, tail_start, self.written)
+        tail = store.export_rows(tail_start, store.head)
+        buffer = {"segments": segments, "tail_start": tail_start, "tail": tail, "sampler": sampler}
+        kept = self._write("", name, state | {"buffer": buffer}, keep)
         self.written, self._hashes[name] = segments, {segment["sha256"] for segment in segments}
-        self._segments.prune(lambda sha256: any(sha256 in self._hashes_of(name) for name in [*kept[-1:], *kept]))
+        newest_first = [*kept[-1:], *kept]  # The newest needs most of the segments, and its hashes are cached.
+        self._segments.prune(lambda sha256: any(sha256 in self._hashes_of(name) for name in newest_first))
         return self.folder / name
 
     def write_best(self, state: State, keep_former: bool = False) -> None:
         """Replace the best checkpoint. With `keep_former`, the one before stays as `former_best_...`."""
-        self._write("best_", self._next_name("best_", state), state, keep=1, set_aside=keep_former)
+        self._write("best_", self._next_name("best_", state), state, keep=1, keep_former=keep_former)
 
     def write_without_buffer(self, state: State) -> None:
         rest = {key: part for key, part in state.items() if key != "buffer"}
@@ -87,25 +89,29 @@ class Checkpoints:
     def newest(
         self, note: Callable[[str], None], *, best: bool = False, with_buffer: bool = False, together: bool = False
     ) -> Checkpoint | None:
-        """The newest whole checkpoint, or None if there is none at all. All ranks may choose one `together`."""
+        """Return the newest undamaged checkpoint, or None if there are no checkpoints.
+
+        With `together`, every rank must call this, and they take the newest one that is undamaged on all of them.
+        """
         problems: list[str] = []
         offer = ""
         folders = [self.folder / name for name in _names(self.folder, "best_" if best else "")]
         for folder in reversed(world().broadcast(folders) if together else folders):
-            checkpoint, own = None, None
+            checkpoint, own_damage = None, None
             try:
                 checkpoint = self._read_own(folder)
                 if with_buffer and checkpoint.state.get("ranks", 1) == world().size:
                     self._segments.verify(checkpoint.segments)
             except Damaged as damage:
-                own = str(damage), checkpoint is not None
-            if damages := list(filter(None, world().gather(own) if together else [own])):
+                own_damage = str(damage), checkpoint is not None
+            if damages := list(filter(None, world().gather(own_damage) if together else [own_damage])):
                 problems.append(f"Checkpoint {folder.name} is damaged: {damages[0][0]}.")
-                offer = offer or (f" {EMPTY_BUFFER_OFFER}" if all(sound for _, sound in damages) else "")
+                if all(only_buffer for _, only_buffer in damages):
+                    offer = f" {EMPTY_BUFFER_OFFER}"
                 continue
             assert checkpoint
             if offer and not checkpoint.state["step"]:
-                break  # Starting over would throw away sound networks.
+                break  # Going back to step 0 would throw away undamaged networks.
             for problem in problems:
                 note(f"{problem} Using {folder.name} instead.")
             return checkpoint
@@ -123,12 +129,12 @@ class Checkpoints:
             store.import_rows(buffer["tail_start"], buffer["tail"])
 
     def identity(self) -> str | None:
-        """Changes whenever a checkpoint is added."""
+        """Return a fingerprint of the newest checkpoint, which changes whenever one is added."""
         manifests = [self.folder / name / MANIFEST for name in _names(self.folder, "")[-1:]]
         return next((f"{path.parent.name} {digest(path.read_bytes())}" for path in manifests if path.exists()), None)
 
     def _read_own(self, folder: Path) -> Checkpoint:
-        """With this rank's part laid over it, if there are as many ranks as made it."""
+        """Read rank 0's part, updated with this rank's own if the run had as many ranks as there are now."""
         first = _read(folder)
         if world().leads or first.state.get("ranks", 1) != world().size:
             return first
@@ -138,29 +144,29 @@ class Checkpoints:
             raise Damaged(f"in the part of rank {world().rank}, {damage}") from None
 
     def _next_name(self, prefix: str, state: State) -> str:
-        """The other ranks touch nothing before this, by when the first has the directory."""
+        """Agree on the next name. The broadcast also keeps the other ranks waiting until rank 0 has the directory."""
         older = _names(self.folder, prefix)
-        number = _place(older[-1])[0] + (not older[-1].endswith(INTERIM)) if older else 0
+        number = _sort_key(older[-1])[0] + (not older[-1].endswith(INTERIM)) if older else 0
         name = world().broadcast(f"{prefix}{number:06}_step_{state['step']}")
         self.folder.mkdir(exist_ok=True)
         self._own.mkdir(exist_ok=True)
         return name
 
-    def _write(self, prefix: str, name: str, state: State, keep: int, set_aside: bool = False) -> list[str]:
+    def _write(self, prefix: str, name: str, state: State, keep: int, keep_former: bool = False) -> list[str]:
         """Write a checkpoint and prune the others with this prefix. Returns the names of those that are left."""
         ranks, kept = world(), []
         for leftover in self._own.glob(f"{TEMPORARY}*_step_*"):
             _delete(leftover)
         if not ranks.leads:
-            _write_folder(self._own / name, {key: part for key, part in state.items() if key not in FIRST_RANKS})
-        ranks.gather(None)
+            _write_folder(self._own / name, {key: part for key, part in state.items() if key not in RANK_ZERO_KEYS})
+        ranks.gather(None)  # a barrier
         if ranks.leads:
             _write_folder(self.folder / name, state)
             kept = [old for old in _names(self.folder, prefix) if not old.endswith(INTERIM)][-keep:]
             kept += [name] * name.endswith(INTERIM)
         kept = ranks.broadcast(kept)
         for old in sorted(set(_names(self._own, prefix)).difference(kept)):
-            if set_aside:
+            if keep_former:
                 (self._own / old).rename(self._own / f"former_{old}")
                 continue
             if not prefix:
@@ -175,7 +181,7 @@ class Checkpoints:
                 segments = json.loads((self._own / name / STATE).read_bytes())["buffer"]["segments"]
                 self._hashes[name] = {str(segment["sha256"]) for segment in segments}
             except (OSError, ValueError, LookupError, TypeError):
-                self._hashes[name] = set()  # Damaged, so it needs none.
+                self._hashes[name] = set()  # A damaged checkpoint needs no segments.
         return self._hashes[name]
 
 
@@ -198,11 +204,11 @@ def _write_folder(path: Path, state: State) -> None:
 
 
 def _remove(folder: Path) -> None:
-    _delete(folder.rename(folder.with_name(TEMPORARY + folder.name)))  # never half there
+    _delete(folder.rename(folder.with_name(TEMPORARY + folder.name)))  # A kill must not leave half a checkpoint.
 
 
 def _delete(folder: Path) -> None:
-    """Delete the files that rltf wrote in a temporary folder. With any others in it, it stays as `pruned_...`."""
+    """Delete a temporary folder. If it also holds files that rltf did not write, they stay, in `pruned_...`."""
     if folder.is_symlink():
         return folder.unlink()
     for name in (MANIFEST, STATE, ARRAYS):
@@ -219,11 +225,11 @@ def _names(parent: Path, prefix: str) -> list[str]:
     """The names of the checkpoints in `parent`, oldest first."""
     pattern = re.compile(rf"{prefix}\d+_step_\d+({INTERIM})?")
     names = [path.name for path in parent.iterdir()] if parent.is_dir() else []
-    return sorted(filter(pattern.fullmatch, names), key=_place)
+    return sorted(filter(pattern.fullmatch, names), key=_sort_key)
 
 
-def _place(name: str) -> tuple[int, bool, int]:
-    """The key that orders checkpoints: the number, whether it is a regular one, and the step."""
+def _sort_key(name: str) -> tuple[int, bool, int]:
+    """Return a checkpoint's number, whether it is a regular (not interim) one, and its step."""
     *_, number, _, step = name.removesuffix(INTERIM).split("_")
     return int(number), not name.endswith(INTERIM), int(step)
 

@@ -16,17 +16,17 @@ from rltf.files import replacing
 @dataclass(frozen=True)
 class ConfigFile:
     settings: dict[str, Any]
-    agent: str = ""  # the agent that they are for, if the file says
+    agent: str = ""  # the agent that the settings are for, if the file names one
     objects: list[str] = field(default_factory=list)  # keywords that were given Python objects, which no file can hold
 
     @classmethod
     def read(cls, path: Path, written: Mapping[str, Any] | None = None) -> "ConfigFile":
-        """Keys may be spelled like flags, with hyphens.
+        """Read a config file. Keys may be spelled like flags, with hyphens.
 
-        `written` gives the entries that the file once had. If it ends in the middle of one, that entry is left out.
+        `written` holds the entries that the file had when it was saved. If it is cut off inside one, that is dropped.
         """
         try:
-            table = tomllib.loads(_without_torn_entry(path.read_text(encoding="utf-8-sig"), written or {}))
+            table = tomllib.loads(_drop_truncated_entry(path.read_text(encoding="utf-8-sig"), written or {}))
         except OSError as error:
             raise UsageError(f"cannot read {path}: {error.strerror}") from None
         except UnicodeDecodeError as error:
@@ -48,16 +48,13 @@ class ConfigFile:
         return cls(settings, agent, objects)
 
     def write(self, path: Path) -> None:
+        header = {"agent": self.agent} | ({"objects": self.objects} if self.objects else {})
         with replacing(path) as file:
-            file.write(
-                tomli_w.dumps(
-                    {"agent": self.agent} | ({"objects": self.objects} if self.objects else {}) | self.settings
-                ).encode()
-            )
+            file.write(tomli_w.dumps(header | self.settings).encode())
 
 
-def _without_torn_entry(text: str, written: Mapping[str, Any]) -> str:
+def _drop_truncated_entry(text: str, written: Mapping[str, Any]) -> str:
     start = max((found.start() for found in re.finditer(r"^\w", text, re.MULTILINE)), default=0)
     entries = [tomli_w.dumps({name: value}).rstrip() for name, value in written.items() if value is not None]
-    torn = text[start:] not in entries and any(entry.startswith(text[start:]) for entry in entries)
-    return text[:start] if torn else text
+    truncated = text[start:] not in entries and any(entry.startswith(text[start:]) for entry in entries)
+    return text[:start] if truncated else text

@@ -1,4 +1,4 @@
-"""A run's directory, and the lock that keeps it to one writer."""
+"""A run's directory, and the lock that allows only one process to write to it."""
 
 import contextlib
 import itertools
@@ -19,7 +19,7 @@ from rltf.distributed import world
 from rltf.errors import RunError, UsageError
 from rltf.files import is_at, locate, replacing
 from rltf.monitoring import LOG_FILES
-from rltf.runs.checkpoints import Checkpoints
+from rltf.runs.checkpoints import CheckpointManager
 from rltf.runs.config_file import ConfigFile
 from rltf.runs.serialize import pack_arrays
 from rltf.state import State
@@ -29,28 +29,28 @@ _RUN_FILES = (CONFIG, META, CHECKPOINTS, *LOG_FILES)
 TENSORBOARD = "tensorboard"
 
 
-def in_order(names: Iterable[str]) -> list[str]:
-    """seed_9 comes before seed_10."""
+def sort_naturally(names: Iterable[str]) -> list[str]:
+    """Sort names so that seed_9 comes before seed_10."""
     return sorted(names, key=lambda name: (len(name), name))
 
 
 class RunDirectory:
-    """Under MPI only the first rank checks it, locks it and writes its files; the others add their checkpoints."""
+    """The files of one run. Under MPI, rank 0 checks, locks and writes them; other ranks only add checkpoint parts."""
 
     def __init__(self, path: str | Path) -> None:
         if path == "":
             raise UsageError("the run's directory is given as empty text")
-        self.given = Path(path).expanduser()  # for messages
+        self.given = Path(path).expanduser()  # as the user wrote it, for messages
         self.path = self.given.resolve()  # stays right if the working directory changes
-        self._made: list[Path] = []
-        self.checkpoints = Checkpoints(self.path / CHECKPOINTS)
+        self._made: list[Path] = []  # the folders that this object created
+        self.checkpoints = CheckpointManager(self.path / CHECKPOINTS)
         self._lock = filelock.FileLock(self.path / ".lock", timeout=0, thread_local=False)
-        self._descriptor: int | None = None  # of the folder, while it is locked
+        self._descriptor: int | None = None  # the open folder, while it is locked; this finds it after a rename
         self.on_move: Callable[[], None] = lambda: None
 
     @classmethod
     def create_default(cls, agent: str, env: str) -> "RunDirectory":
-        """A new trained_models/AGENT/ENV_DATE, with a counter if another run started in the same second."""
+        """Create trained_models/AGENT/ENV_DATE, with a counter if another run started in the same second."""
         name = re.sub(r"[^\w.-]+", "_", env).strip(".") + datetime.now().strftime("_%Y-%m-%d_%H-%M-%S")
         if not world().leads:
             return cls(world().broadcast(Path()))
@@ -63,21 +63,21 @@ class RunDirectory:
         return directory
 
     def is_same(self, other: "RunDirectory") -> bool:
-        """Whether `other` is this folder, also under a name that it was given while locked."""
+        """Whether `other` is this folder, even if this one was renamed while it was locked."""
         return self.path == other.path if self._descriptor is None else is_at(self._descriptor, other.path)
 
     def of_seed(self, seed: int) -> "RunDirectory":
         return RunDirectory(self.given / f"seed_{seed}")
 
     def seed_runs(self) -> list[Path]:
-        """The runs that `--seeds` has made here, unless this is a run itself."""
+        """Return the runs that `--seeds` made in this directory, or none if it is a run itself."""
         with self.usable():
             names = [config.parent.name for config in self.path.glob(f"seed_*/{CONFIG}")]
-            return [] if (self.path / CONFIG).exists() else [self.given / name for name in in_order(names)]
+            return [] if (self.path / CONFIG).exists() else [self.given / name for name in sort_naturally(names)]
 
     def require_unused(self, of_seeds: bool = False) -> None:
-        """Only a directory `of_seeds` may hold those of other seeds already."""
-        world().lead(lambda: self._require_unused(of_seeds))
+        """Refuse a directory that holds a run. With `of_seeds`, it may hold `seed_N` runs."""
+        world().run_on_rank_zero(lambda: self._require_unused(of_seeds))
 
     def _require_unused(self, of_seeds: bool) -> None:
         with self.usable():
@@ -93,21 +93,18 @@ class RunDirectory:
 
     def require_run(self) -> None:
         with self.usable():
-            self._require_run()
-
-    def _require_run(self) -> None:
-        if (self.path / CONFIG).is_file():
-            return
-        for parent in self.path.parents[:2]:
-            if (parent / CONFIG).is_file() and self.path.exists():
-                raise UsageError(f"{self.given} is a part of a run; name the run's directory, {parent}")
-        if inside := sorted(self.path.glob(f"*/{CONFIG}")):
-            raise UsageError(f"{self.given} holds several runs; name one, such as {self.given / inside[0].parent.name}")
-        problem = f"it has no {CONFIG}" if self.path.is_dir() else "there is no such directory"
-        raise UsageError(f"{self.given} is not a run: {problem}")
+            if (self.path / CONFIG).is_file():
+                return
+            for parent in self.path.parents[:2]:
+                if (parent / CONFIG).is_file() and self.path.exists():
+                    raise UsageError(f"{self.given} is a part of a run; name the run's directory, {parent}")
+            if inside := [config.parent.name for config in sorted(self.path.glob(f"*/{CONFIG}"))]:
+                raise UsageError(f"{self.given} holds several runs; name one, such as {self.given / inside[0]}")
+            problem = f"it has no {CONFIG}" if self.path.is_dir() else "there is no such directory"
+            raise UsageError(f"{self.given} is not a run: {problem}")
 
     def lock(self) -> None:
-        world().lead(self._take_lock)
+        world().run_on_rank_zero(self._take_lock)
         if os.name == "posix" and self._descriptor is None:  # Windows lets nobody rename a folder with an open file.
             with self.usable():
                 self._descriptor = os.open(self.path, os.O_RDONLY)
@@ -128,16 +125,16 @@ class RunDirectory:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """A block that writes to the directory. A locked one that has been renamed is followed first."""
+        """Wrap writes to the directory: follow it if it was renamed, and turn an OSError into a RunError."""
         try:
-            self._follow()
+            self._follow_rename()
             yield
         except OSError as error:
             raise RunError(
                 f"cannot write to {self.given}: {error.strerror or error}. Its earlier checkpoints are intact."
             ) from None
 
-    def _follow(self) -> None:
+    def _follow_rename(self) -> None:
         if self._descriptor is None or is_at(self._descriptor, self.path):
             return
         if not (found := locate(self._descriptor)):
@@ -157,20 +154,12 @@ class RunDirectory:
     def write_meta(self, runtime: State) -> None:
         if not world().leads:
             return
-        meta: State = {
-            "command": sys.orig_argv,
-            "python": platform.python_version(),
-            **{
-                name: getattr(sys.modules[name], "__version__", "")
-                for name in ("rltf", "mujoco", "ale_py")
-                if name in sys.modules
-            },
-            "platform": platform.platform(),
-            "ranks": world().size,
-            **runtime,
-        }
+        modules: list[str] = [name for name in ("rltf", "mujoco", "ale_py") if name in sys.modules]
+        versions = {name: getattr(sys.modules[name], "__version__", "") for name in modules}
+        program: State = {"command": sys.orig_argv, "python": platform.python_version(), **versions}
+        machine = {"platform": platform.platform(), "ranks": world().size}
         with replacing(self.path / META) as file:
-            file.write(json.dumps(meta, indent=2).encode())
+            file.write(json.dumps(program | machine | runtime, indent=2).encode())
 
     def write_recording(self, step: int, name: str, arrays: Mapping[str, Any]) -> None:
         with self.writing():
@@ -179,7 +168,7 @@ class RunDirectory:
                 file.write(pack_arrays(arrays))
 
     def drop_recordings(self, after: int) -> None:
-        """Those from later steps than a restored checkpoint's, like the later rows of the logs."""
+        """Delete the recordings of steps later than `after`, which a restored run will make again."""
         folder = self.path / RECORDINGS  # A link may lead to other runs' recordings.
         for path in folder.glob("step_*.npz") if world().leads and not folder.is_symlink() else ():
             if (found := re.fullmatch(r"step_(\d+)_(attention|episode_\d+)", path.stem)) and int(found[1]) > after:
@@ -203,7 +192,7 @@ class RunDirectory:
 
     @contextlib.contextmanager
     def usable(self) -> Iterator[None]:
-        """A block that opens the directory, in which an OSError is wrong input."""
+        """Wrap the opening of the directory: an OSError here means a wrong path, and becomes a UsageError."""
         try:
             yield
         except OSError as error:

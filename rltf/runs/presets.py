@@ -13,7 +13,7 @@ def presets_of(agent: str) -> dict[str, dict[str, Any]]:
 
 
 def find_preset(agent: str, choice: bool | str, env_id: str) -> tuple[str, dict[str, Any]]:
-    """The name and settings of the preset that `choice` names or, for True, of the environment's; else none."""
+    """Return a preset's name and settings. `choice` is its name, True for the environment's, or False for none."""
     presets = presets_of(agent)
     if isinstance(choice, str) and choice not in presets:
         raise UsageError(

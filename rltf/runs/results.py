@@ -1,4 +1,4 @@
-"""Runs as their settings and logs, for plots and comparisons. Nothing here is locked, so they may be in progress."""
+"""Reads runs' settings and logs, for plots and comparisons. It takes no lock, so the runs may still be training."""
 
 import csv
 import io
@@ -17,10 +17,10 @@ import numpy as np
 from rltf.errors import UsageError, did_you_mean
 from rltf.monitoring import PROGRESS
 from rltf.runs.config_file import ConfigFile
-from rltf.runs.directory import CONFIG, META, in_order
+from rltf.runs.directory import CONFIG, META, sort_naturally
 
 LOGS = ("progress", "eval", "episodes")
-# Runs that differ only in these have learned in the same way, for as long as each has gone.
+# These settings do not change what a run has learned by a given step, so runs are grouped regardless of them.
 INCIDENTAL = {
     *("seed", "max_steps", "threaded", "env_workers", "imports", "render", "keep_checkpoints", "final_episodes"),
     *("log_freq", "save_freq", "eval_freq", "tensorboard", "info_keys", "record_episodes", "attention_freq"),
@@ -30,8 +30,8 @@ TASK = ("agent", "env")
 _SCHEDULE = re.compile(r"[a-z_]+([:=,]\d*\.?\d+(e[-+]?\d+)?)+")
 
 
-class Run:
-    """`settings` are those of config.toml, with the agent, the keywords given Python objects, and the MPI ranks."""
+class LoggedRun:
+    """A run's CSV logs, and its `settings`: those of config.toml, plus `agent`, `objects` and the number of `ranks`."""
 
     def __init__(self, path: Path) -> None:
         self.path, config = path, ConfigFile.read(path / CONFIG)
@@ -42,7 +42,7 @@ class Run:
         return next(self._rows(log), [])
 
     def series(self, log: str, x: str, y: str) -> np.ndarray:
-        """[2, rows], for the rows of a log that have both columns."""
+        """Return columns `x` and `y` of a log as a [2, rows] array, skipping rows where `y` is empty or not finite."""
         rows = self._rows(log)
         header: list[str] = next(rows, [])
         if x not in header or y not in header:
@@ -55,7 +55,7 @@ class Run:
         return found.reshape(-1, 2)[np.isfinite(found[1::2])].T
 
     def _rows(self, log: str) -> Any:
-        """A log is read once, so all that is taken from a live run is of one moment."""
+        """Return a CSV reader. Each log is read only once, so that all series of a live run agree."""
         if log not in self._logs:
             path = self.path / f"{log}.csv"
             try:
@@ -67,28 +67,33 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Group:
+class RunGroup:
     """Runs that differ only in their seeds."""
 
-    runs: list[Run]
+    runs: list[LoggedRun]
     differences: dict[str, Any]  # the settings for which another group has another value
-    marks: dict[str, Any]  # of those, the agent, the environment, and what tells apart groups that share both
+    label_settings: dict[str, Any]  # of those, the agent, the environment, and what separates groups that share both
 
     @property
     def label(self) -> str:
-        return ", ".join(self.describe(self.marks))
+        return ", ".join(self.describe(self.label_settings))
 
     def describe(self, settings: dict[str, Any]) -> list[str]:
-        named = [show(value) if name in TASK else f"{name} {show(value)}" for name, value in settings.items()]
+        named = [("" if name in TASK else f"{name} ") + show(value) for name, value in settings.items()]
         return named or [self.runs[0].settings["agent"]]
+
+    def curves(self, log: str, x: str, y: str) -> list[np.ndarray]:
+        """Return the `series` of each run that has logged these columns."""
+        return [curve for run in self.runs if (curve := run.series(log, x, y)).size]
 
 
 def show(value: Any) -> str:
+    """Format a setting's value as it is typed after its flag."""
     return " ".join(map(str, value)) or "none" if isinstance(value, list) else str(value)
 
 
 def run_directories(path: str | Path) -> list[Path]:
-    """The directory itself if it is a run, and otherwise the runs anywhere inside it."""
+    """Return the directory itself if it is a run, and otherwise the runs anywhere inside it."""
 
     def skip(error: OSError) -> None:
         if isinstance(error, PermissionError):
@@ -96,39 +101,39 @@ def run_directories(path: str | Path) -> list[Path]:
 
     found = []
     for folder, inside, files in os.walk(Path(path).expanduser(), onerror=skip, followlinks=True):
-        inside[:] = in_order(inside)
+        inside[:] = sort_naturally(inside)
         if CONFIG in files and {META, PROGRESS} & set(files):
             found.append(Path(folder))
             inside.clear()
     return found
 
 
-def find_groups(paths: Iterable[str | Path]) -> list[Group]:
-    runs: dict[Path, Run] = {}
+def find_groups(paths: Iterable[str | Path]) -> list[RunGroup]:
+    runs: dict[Path, LoggedRun] = {}
     for path in paths:
         if not (found := run_directories(path)):
             is_folder = os.path.isdir(Path(path).expanduser())  # noqa: PTH112  Path.is_dir may raise.
             raise UsageError(f"there is no run in {path}" if is_folder else f"{path}: no such directory")
         for folder in found:
-            runs.setdefault(folder.resolve(), Run(folder))
-    by_settings: dict[str, list[Run]] = {}
+            runs.setdefault(folder.resolve(), LoggedRun(folder))
+    by_settings: dict[str, list[LoggedRun]] = {}
     for run in runs.values():
-        by_settings.setdefault(repr(sorted(_essential(run).items())), []).append(run)
-    firsts = [_essential(members[0]) for members in by_settings.values()]
+        by_settings.setdefault(repr(sorted(_learning_settings(run).items())), []).append(run)
+    all_settings = [_learning_settings(members[0]) for members in by_settings.values()]
     groups = []
-    for own, members in zip(firsts, by_settings.values(), strict=True):
-        alike = [other for other in firsts if all(other.get(name) == own.get(name) for name in TASK)]
-        differences = _differing(own, firsts)
-        marks = {name: value for name, value in differences.items() if name in TASK} | _differing(own, alike)
-        groups.append(Group(_without_repeats(members), differences, marks))
+    for own, members in zip(all_settings, by_settings.values(), strict=True):
+        same_task = [other for other in all_settings if all(other.get(name) == own.get(name) for name in TASK)]
+        differences = _differing(own, all_settings)
+        task = {name: value for name, value in differences.items() if name in TASK}
+        groups.append(RunGroup(_without_repeats(members), differences, task | _differing(own, same_task)))
     return groups
 
 
-def find_log(runs: Sequence[Run], column: str, logs: Sequence[str] = LOGS) -> str:
-    """The first of these logs in which some run has the column."""
+def find_log(groups: Sequence[RunGroup], column: str, logs: Sequence[str] = LOGS) -> str:
+    """Return the first of these logs in which some run has the column."""
     known: list[str] = []
     for log in logs:
-        known += [name for run in runs for name in run.header(log)]
+        known += [name for group in groups for run in group.runs for name in run.header(log)]
         if column in known:
             return log
     raise UsageError(f"no run has logged {column!r} so far.{did_you_mean(column, known)}")
@@ -143,10 +148,10 @@ def _ranks(run: Path) -> int:
         raise UsageError(f"{run / META} is not valid JSON: {error}") from None
 
 
-def _without_repeats(runs: list[Run]) -> list[Run]:
-    """The same settings and seed give the same run, which would narrow an interval and add nothing. The longest stays.
+def _without_repeats(runs: list[LoggedRun]) -> list[LoggedRun]:
+    """Keep only the longest of runs with the same seed and episodes, since repeats would narrow an interval falsely.
 
-    An environment with randomness of its own, such as hardware, gives other episodes, and then each run counts.
+    An environment with randomness of its own, such as hardware, gives different episodes, and then each run counts.
     """
     kept = list(runs)
     for one, other in itertools.combinations(runs, 2):
@@ -154,16 +159,14 @@ def _without_repeats(runs: list[Run]) -> list[Run]:
             first, second = (run.series("episodes", "step", "return") for run in (one, other))
             shared = min(first.shape[1], second.shape[1])
             if shared and np.array_equal(first[:, :shared], second[:, :shared]):
-                repeat, original = (other, one) if second.size <= first.size else (one, other)
-                print(
-                    f"Leaving out {repeat.path}: it has the seed and the episodes of {original.path}.", file=sys.stderr
-                )
+                repeat, longer = (other, one) if second.size <= first.size else (one, other)
+                print(f"Leaving out {repeat.path}: it has the seed and the episodes of {longer.path}.", file=sys.stderr)
                 kept.remove(repeat)
     return kept
 
 
-def _essential(run: Run) -> dict[str, Any]:
-    """`schedule_steps` follows `max_steps`, and matters only if there is a schedule."""
+def _learning_settings(run: LoggedRun) -> dict[str, Any]:
+    """Return the settings that runs are grouped by. `schedule_steps` is one only if some setting is a schedule."""
     schedules = {
         name: re.sub(r"(?<=[:=,])[^:=,]+", lambda number: f"{float(number[0]):.12g}", value)
         for name, value in run.settings.items()

@@ -1,4 +1,4 @@
-"""A run on disk, opened to act with or to go on from."""
+"""A run on disk, opened to act with or to resume."""
 
 from pathlib import Path
 
@@ -11,12 +11,16 @@ from rltf.runs.migrations import FORMAT_VERSION
 
 
 class SavedRun:
-    """`in_place` takes the directory's lock and checks the buffer too. Otherwise nothing there is touched.
+    """A run's newest (or best) checkpoint and its config file.
 
-    `checkpoint` is None only for a run in place that died before its first one, and so starts over.
-    `recorded` holds the checkpoint's settings, which stand in for any that `config` lacks.
-    `acting_only` says that it will not train, and so does without the user's optimizer configs and noise.
-    `together` says that all ranks open it, and must take the same checkpoint.
+    Args:
+        in_place: lock the directory and verify the replay buffer, to train on there. Otherwise it is only read.
+        acting_only: the run will not train, so the user's optimizer configs and noise objects are not needed.
+        together: all MPI ranks are opening the run, and must take the same checkpoint.
+
+    Attributes:
+        checkpoint: None only for an `in_place` run that died before its first checkpoint, and so starts over.
+        recorded: the checkpoint's settings, which stand in for any that `config` lacks.
     """
 
     def __init__(
@@ -43,7 +47,7 @@ class SavedRun:
         try:
             with self.directory.usable():
                 self.identity = None if best else self.directory.checkpoints.identity()
-                self.checkpoint = self._find()
+                self.checkpoint = self._find_checkpoint()
             self.recorded = self.checkpoint.state["config"] if self.checkpoint else {}
             self.config = self._read_config()
         except BaseException:
@@ -54,11 +58,11 @@ class SavedRun:
     def has_plain_policy(self) -> bool:
         """Whether `restore_policy` can build the run's policy, which then needs none of the user's code."""
         assert self.checkpoint
-        users_own = ":" in self.config.agent or {"model_type", "network"} & set(self.config.objects)
-        return bool(self.checkpoint.state["policy"]) and not (self.checkpoint.version == 1 and users_own)
+        custom = ":" in self.config.agent or {"model_type", "network"} & set(self.config.objects)
+        return bool(self.checkpoint.state["policy"]) and not (self.checkpoint.version == 1 and custom)
 
     def pin(self, path: Path) -> None:
-        """Copy what `load_model` takes, as it was when opened, for several runs to start from while this trains on."""
+        """Copy the checkpoint, without its buffer, so that several runs start from it even if this run trains on."""
         assert self.checkpoint
         copy = RunDirectory(path)
         with copy.writing():
@@ -66,11 +70,10 @@ class SavedRun:
             copy.checkpoints.write_without_buffer(self.checkpoint.state)
             copy.write_config(self.config)
 
-    def _find(self) -> Checkpoint | None:
+    def _find_checkpoint(self) -> Checkpoint | None:
         with_buffer = self.in_place and not self.empty_buffer
-        options = {"best": self.best, "with_buffer": with_buffer, "together": self._together}
         run, newest = self.directory.given, self.directory.checkpoints.newest
-        if checkpoint := newest(self.notes.append, **options):
+        if checkpoint := newest(self.notes.append, best=self.best, with_buffer=with_buffer, together=self._together):
             return checkpoint
         if self.best:
             raise UsageError(f"{run} has no best checkpoint: the run has made no periodic evaluation")
@@ -90,10 +93,10 @@ class SavedRun:
         path, origin = self.directory.given / CONFIG, self.checkpoint.origin if self.checkpoint else {}
         file = ConfigFile.read(path, self.recorded | origin)
         lacking = [name for name in self.recorded if name not in file.settings]
-        if lacking and self.checkpoint and self.checkpoint.version == FORMAT_VERSION:  # An older run had fewer.
+        if lacking and self.checkpoint and self.checkpoint.version == FORMAT_VERSION:  # Older formats had fewer.
             more = f" and {len(lacking) - 1} more settings" * (len(lacking) > 1)
             self.notes.append(f"{path} lacks {lacking[0]}{more}; the checkpoint's values are used.")
         imports = {name: value for name, value in (self.recorded | origin).items() if name == "imports"}
-        # `objects` comes before the settings, and is left out when empty, so it can be lost only along with them all.
+        # `objects` is written before the settings, so a truncated file that still has a setting has not lost it.
         objects = file.objects if file.settings else origin.get("objects", file.objects)
         return ConfigFile(imports | file.settings, file.agent or origin.get("agent", ""), objects)

@@ -12,7 +12,7 @@ import numpy as np
 
 from rltf.errors import UsageError
 
-LONGEST_INLINE = 2**14  # bytes; an entry of the archive takes as long to write as this much text
+LONGEST_INLINE = 2**14  # Shorter bytes go into the JSON, which is quicker than an entry in the .npz archive.
 _PLAIN = {int, str, bool, type(None)}  # These are most of a state, and need neither encoding nor a path.
 
 
@@ -28,7 +28,7 @@ def unpack_arrays(data: bytes) -> dict[str, np.ndarray]:
 
 
 def pack(state: Any) -> tuple[bytes, bytes]:
-    """A JSON text and an .npz archive. What JSON lacks is written as an object with one key that starts with $."""
+    """Return a JSON text and an .npz archive. A type that JSON lacks is written as {"$type": value}."""
     arrays: dict[str, np.ndarray] = {}
 
     def encode(value: Any, path: str) -> Any:

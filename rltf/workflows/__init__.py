@@ -1,1 +1,1 @@
-"""Whole jobs over agents and runs."""
+"""Tasks that use whole agents and runs: loading, tuning, exporting, filming, plotting and comparing."""

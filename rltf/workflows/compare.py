@@ -8,34 +8,33 @@ from typing import NamedTuple
 import numpy as np
 
 from rltf.errors import UsageError, import_extra
-from rltf.runs.results import Group, find_groups, find_log
+from rltf.runs.results import RunGroup, find_groups, find_log
 
 RESAMPLES = 10_000
 
 
 class Score(NamedTuple):
-    group: Group
-    runs: int  # those that have logged a score
+    group: RunGroup
+    runs: int  # how many of the group's runs have logged a score
     step: int
     iqm: float
     interval: tuple[float, float] | None  # 95%, by the percentile bootstrap over runs; None for one run
 
 
 def compare(paths: Iterable[str | Path], column: str | None = None) -> tuple[str, list[Score]]:
-    """The column that was compared, and the groups from the highest score down.
+    """Return the column that was compared, and the groups' scores from the highest down.
 
-    By default that is the periodic evaluation if every started run has made one, and else the training return. A group
-    is taken at the last step that all its runs have logged.
+    The default column is the periodic evaluation if every started run has made one, and else the training return.
+    Each group is scored at the last step that all its runs have logged.
     """
     stats, groups = import_extra("scipy.stats", "plot"), find_groups(paths)
-    runs = [run for group in groups for run in group.runs]
     if column is None:
-        started = [run for run in runs if run.series("progress", "step", "step").size]
+        started = [run for group in groups for run in group.runs if run.series("progress", "step", "step").size]
         evaluated = started and all(run.series("progress", "step", "eval_return_mean").size for run in started)
         column = "eval_return_mean" if evaluated else "return_mean"
-    log, scores = find_log(runs, column), []
+    log, scores = find_log(groups, column), []
     for group in groups:
-        if not (curves := [curve for run in group.runs if (curve := run.series(log, "step", column)).size]):
+        if not (curves := group.curves(log, "step", column)):
             scores.append(Score(group, 0, 0, math.nan, None))
             continue
         step = min(steps[-1] for steps, _ in curves)

@@ -1,4 +1,4 @@
-"""Writes a policy that runs without rltf, once it has given the same actions as `predict`."""
+"""Exports a policy that runs without rltf, after checking that it gives the same actions as `predict`."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from rltf.files import TEMPORARY, require_new_file, writing
 from rltf.spaces import MASK, Choices, ContinuousActions
 from rltf.workflows.standalone import ACTION, STATE_IN, STATE_OUT, Standalone
 
-TOLERANCE = 1e-4  # of an action, or of the distance from its centre to its bounds if that is above 1
+TOLERANCE = 1e-4  # relative to half the action range if that is above 1, and otherwise absolute
 CHECKED_STEPS, CHECKED_BATCH = 12, 3
 ONNX_OPSET = 18
 
@@ -53,7 +53,7 @@ def _write_onnx(function: Any, path: Path) -> Runner:
     return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
 
 
-# By format: its writer, which returns a way to run what it wrote, and the modules that its extra brings.
+# Each format has a writer, which returns a function that runs the written policy, and the modules that it needs.
 FORMATS: dict[str, tuple[Callable[[Any, Path], Runner], tuple[str, ...]]] = {
     "savedmodel": (_write_savedmodel, ()),
     "tflite": (_write_tflite, ("ai_edge_litert",)),
@@ -70,31 +70,30 @@ def check_request(format: str, path: Path) -> None:
 
 
 def export(agent: Agent, format: str, path: str | Path) -> tuple[Standalone, float]:
-    """Returns what describes the inputs, and the largest difference from `predict` that the check found."""
+    """Write the policy. Return it, for its `inputs`, and the largest difference from `predict`'s actions."""
     path = Path(path).expanduser()
     check_request(format, path)
-    policy = Standalone(
-        agent.policy, batch=1 if format == "tflite" else None
-    )  # LiteRT's fast kernels need fixed shapes.
+    batch = 1 if format == "tflite" else None  # LiteRT's fast kernels need fixed shapes.
+    policy = Standalone(agent.policy, batch)
     with writing(path), tempfile.TemporaryDirectory(prefix=TEMPORARY, dir=path.parent) as folder:
-        # The converters narrate their work.
+        # The converters print a lot.
         with muted_stderr(), contextlib.redirect_stdout(io.StringIO()), agent.model.plan.on_device():
             run = FORMATS[format][0](policy.function(), Path(folder, "policy"))
-            difference = _difference(agent, policy, run)
+            difference = _largest_difference(agent, policy, run)
         if not difference <= TOLERANCE:
             raise RunError(f"the {format} policy's actions are {difference:.2g} off predict's, so it was not written")
         Path(folder, "policy").rename(path)
     return policy, difference
 
 
-def _difference(agent: Agent, policy: Standalone, run: Runner) -> float:
-    """Over a short episode of observations like those that the agent has seen."""
+def _largest_difference(agent: Agent, policy: Standalone, run: Runner) -> float:
+    """Compare the exported actions with `predict`'s, over a short episode of typical observations."""
     batch = policy.batch or CHECKED_BATCH
     rng, spec, largest = np.random.default_rng(0), agent.environments.actions, 0.0
     inputs = {name: np.zeros((batch, *shape), kind) for name, (shape, kind) in policy.inputs.items()}
     state = None
     for _ in range(CHECKED_STEPS):
-        raw = _typical(agent, rng, batch)
+        raw = _typical_observations(agent, rng, batch)
         inputs |= {name: raw[leaf.name].astype(policy.inputs[name][1]) for name, leaf in policy.leaves.items()}
         if MASK in inputs and isinstance(spec, Choices):
             inputs[MASK] = np.asarray(rng.random(inputs[MASK].shape) < 0.5)
@@ -108,8 +107,8 @@ def _difference(agent: Agent, policy: Standalone, run: Runner) -> float:
     return float(largest)
 
 
-def _typical(agent: Agent, rng: np.random.Generator, batch: int) -> dict[str, np.ndarray]:
-    """A batch of raw values for each leaf: around the running mean where there is one, else anywhere in the space."""
+def _typical_observations(agent: Agent, rng: np.random.Generator, batch: int) -> dict[str, np.ndarray]:
+    """Sample a batch for each leaf: around its running mean if it has one, and else anywhere in its space."""
     raw, moments = {}, agent.encoder.moments_by_leaf()
     for leaf in agent.environments.observations.leaves:
         leaf.space.seed(int(rng.integers(2**31)))

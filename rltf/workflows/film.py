@@ -1,4 +1,4 @@
-"""Pictures of a policy at work, for a video or a window."""
+"""Renders a policy's episodes, to a video or a window."""
 
 import contextlib
 import ctypes.util
@@ -20,15 +20,15 @@ from rltf.backend import muted_stderr
 from rltf.envs.atari import frame_rate, is_emulated
 from rltf.envs.base import EnvBatch
 from rltf.errors import RunError, UsageError, import_extra
-from rltf.files import require_new_file, users_file
+from rltf.files import output_file, require_new_file
 from rltf.spaces import Frames
 from rltf.workflows.overlays import Overlays
 
 CODECS = {".mp4": "vp09", ".webm": "VP90", ".gif": ""}  # Browsers play VP9, and OpenCV's wheel cannot write H.264.
-LEAST_HEIGHT = 400  # Smaller pictures are enlarged by a whole factor.
+LEAST_HEIGHT = 400  # Smaller images are enlarged by a whole factor.
 GIF_RATE, GIF_HEIGHT = 25, 240
 
-Show = Callable[[np.ndarray, float], None]  # an RGB picture, and the frames a second
+Show = Callable[[np.ndarray, float], None]  # takes an RGB image and the frame rate
 
 
 def has_display() -> bool:
@@ -60,21 +60,21 @@ def film(agent: Agent | Evaluator, show: Show, painter: Overlays | None = None, 
 
     def on_step(envs: EnvBatch, stacks: Frames, actions: np.ndarray) -> None:
         try:
-            picture = envs.call("render")[0]
+            image = envs.call("render")[0]
         except NotImplementedError:
-            picture = None
-        if picture is None or np.ndim(picture) != 3 or np.shape(picture)[2] != 3:
+            image = None
+        if image is None or np.ndim(image) != 3 or np.shape(image)[2] != 3:
             raise UsageError('the environment\'s render() must give an RGB array when its render_mode is "rgb_array"')
-        factor = math.ceil(LEAST_HEIGHT / len(picture))
-        picture = np.asarray(picture, np.uint8).repeat(factor, axis=0).repeat(factor, axis=1)
-        show(painter(picture, stacks, actions, first=not envs.lengths[0]) if painter else picture, rate)
+        factor = math.ceil(LEAST_HEIGHT / len(image))
+        image = np.asarray(image, np.uint8).repeat(factor, axis=0).repeat(factor, axis=1)
+        show(painter(image, stacks, actions, first=not envs.lengths[0]) if painter else image, rate)
 
     return agent.evaluate(on_step=on_step, **options)
 
 
 @contextlib.contextmanager
 def video(path: Path) -> Iterator[Show]:
-    """The file appears once it is whole."""
+    """Yield a function that adds an image to the video. The file appears only when it is complete."""
     check_video_path(path)
     with (_gif if path.suffix.lower() == ".gif" else _vp9)(path) as show:
         yield show
@@ -85,9 +85,9 @@ def window() -> Iterator[Show]:
     pygame = import_extra("pygame", "render")
     clock = pygame.time.Clock()
 
-    def show(picture: np.ndarray, rate: float) -> None:
-        screen = pygame.display.get_surface() or pygame.display.set_mode(picture.shape[1::-1])
-        pygame.surfarray.blit_array(screen, picture.swapaxes(0, 1))
+    def show(image: np.ndarray, rate: float) -> None:
+        screen = pygame.display.get_surface() or pygame.display.set_mode(image.shape[1::-1])
+        pygame.surfarray.blit_array(screen, image.swapaxes(0, 1))
         pygame.display.flip()
         if pygame.event.get(pygame.QUIT):
             raise KeyboardInterrupt
@@ -107,34 +107,34 @@ def _vp9(path: Path) -> Iterator[Show]:
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, f"film{path.suffix.lower()}")
 
-        def show(picture: np.ndarray, rate: float) -> None:
+        def show(image: np.ndarray, rate: float) -> None:
             if not size:
-                size.extend(side + side % 2 for side in picture.shape[1::-1])
+                size.extend(side + side % 2 for side in image.shape[1::-1])
                 with muted_stderr():  # FFmpeg complains of the tag in WebM, and then does the right thing.
                     opened = writer.open(str(draft), cv2.VideoWriter.fourcc(*CODECS[draft.suffix]), rate, size)
                 if not opened:
                     raise RunError(f"this build of OpenCV cannot write {draft.suffix}; a .gif needs no codec")
-            writer.write(cv2.resize(picture[..., ::-1], size))
+            writer.write(cv2.resize(image[..., ::-1], size))
 
         try:
             yield show
         finally:
             writer.release()
-        with users_file(path) as file, draft.open("rb") as source:
+        with output_file(path) as file, draft.open("rb") as source:
             shutil.copyfileobj(source, file)
 
 
 @contextlib.contextmanager
 def _gif(path: Path) -> Iterator[Show]:
-    """Small, and at no more frames a second than browsers show."""
-    images, kept, rates = import_extra("PIL.Image", "plot"), list[Any](), list[float]()
+    """Write a small GIF, skipping frames to stay within the frame rate that browsers show."""
+    pillow, kept, rates = import_extra("PIL.Image", "plot"), list[Any](), list[float]()
 
-    def show(picture: np.ndarray, rate: float) -> None:
+    def show(image: np.ndarray, rate: float) -> None:
         if len(rates) % math.ceil(rate / GIF_RATE) == 0:
-            kept.append(images.fromarray(picture))
+            kept.append(pillow.fromarray(image))
             kept[-1].thumbnail((4 * GIF_HEIGHT, GIF_HEIGHT))
         rates.append(rate / math.ceil(rate / GIF_RATE))
 
     yield show
-    with users_file(path) as file:
+    with output_file(path) as file:
         kept[0].save(file, "GIF", save_all=True, append_images=kept[1:], duration=1000 / rates[0], loop=0)

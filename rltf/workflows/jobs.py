@@ -17,9 +17,9 @@ from rltf.agents.core.signals import STOP_SIGNALS
 from rltf.distributed import JOB_SLOT, world
 from rltf.errors import UsageError
 
-SIGNAL_DELAY = 0.2  # seconds by which a signal to all of a command's processes may reach a job after its parent
+SIGNAL_DELAY = 0.2  # seconds that a job waits for its own copy of a signal that its parent has received
 
-# A job imports from where its parent does.
+# This program runs in each job, with its parent's import path.
 _PROGRAM = """
 try:
     import json, sys
@@ -39,9 +39,9 @@ def require_one_process(what: str) -> None:
 
 
 def stop_at_end_of_input() -> None:
-    """In a job, whose input closes when its parent wants it to stop, or has died.
+    """Interrupt this job when its standard input closes, which means that its parent wants it to stop or has died.
 
-    A terminal or a scheduler signals the job itself too. It then gets no second signal, which would mean "at once".
+    A terminal or a scheduler signals the job directly too. Then no second signal is sent, since that skips the save.
     """
     signals, sender = socket.socketpair()
     atexit.register(signals.close)
@@ -58,14 +58,14 @@ def stop_at_end_of_input() -> None:
 
 
 def run_commands(commands: Mapping[str, Sequence[str]], jobs: int) -> dict[str, int]:
-    """Each one's exit status, by the label that its lines of output get.
+    """Run the commands, `jobs` at a time, and return their exit statuses. Each key prefixes its command's output.
 
-    A KeyboardInterrupt stops them as Ctrl-C would, and is raised again once they have. A second one kills them.
+    A KeyboardInterrupt stops them as Ctrl-C would, and is raised again once they have stopped. A second one kills them.
     They stay in this process's group, so a shell suspends and resumes them with it.
     """
     started: list[subprocess.Popen[str]] = []
     lock, stopping = threading.Lock(), threading.Event()
-    slots, thread = iter(range(jobs)), threading.local()  # Jobs that run at once differ in their slot, and so GPU.
+    slots, thread = iter(range(jobs)), threading.local()  # Concurrent jobs get different slots, and so different GPUs.
 
     def take_slot() -> None:
         thread.slot = next(slots)

@@ -1,4 +1,4 @@
-"""From a run's directory back to an agent."""
+"""Loads an agent from a run's directory."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -27,10 +27,10 @@ def load(
     empty_buffer: bool = False,
     **overrides: Any,
 ) -> Any:
-    """The agent of a saved run, to predict with or to train on.
+    """Return the agent of a saved run, to predict with or to train on.
 
     Args:
-        env: the environment, if the run cannot make its own or should use another. Predicting needs none.
+        env: the environment, if the run cannot make its own or should use another. Predicting needs no environment.
         best: take the best checkpoint by evaluation, and not the newest.
         model_dir: where to go on logging and checkpointing; `path` itself continues the run in place.
             Without it, nothing is written.
@@ -54,7 +54,7 @@ def open_agent(saved: SavedRun, agent_type: type[Agent] | None = None, **keyword
 
 @contextlib.contextmanager
 def open_evaluator(saved: SavedRun, verbose: int = 1, **settings: Any) -> Iterator[Evaluator]:
-    """Open a run to play episodes with. Where `load_policy` needs no model, neither does this."""
+    """Open a run to play episodes with. As in `load_policy`, no model is built if the stored policy is enough."""
     assert saved.checkpoint
     if not saved.has_plain_policy:
         with open_agent(saved, verbose=verbose, **settings) as agent:
@@ -79,7 +79,7 @@ def _agent_type_of(saved: SavedRun, given: type[Agent] | None, imports: str | Se
 
 
 def find_agent(name: str) -> type[Agent]:
-    """A built-in agent, or a user's by module:Class."""
+    """Return the built-in agent of this name, or import the user's class that module:Class names."""
     if name in AGENTS:
         return AGENTS[name]
     if not module_of(name):

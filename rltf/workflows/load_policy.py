@@ -1,4 +1,4 @@
-"""From a run's directory to its policy alone. This module imports little, so that it starts quickly."""
+"""Loads only the policy from a run's directory. This module imports little, so that it starts quickly."""
 
 import sys
 from pathlib import Path
@@ -16,7 +16,7 @@ def load_policy(path: str | Path, best: bool = False, **objects: Any) -> Policy:
 
     Args:
         best: take the best checkpoint by evaluation, and not the newest.
-        objects: for such a run, the keywords that `rltf.load` needs, such as `network` or `agent_type`.
+        objects: for a run with your own code, the keywords that `rltf.load` needs, such as `network` or `agent_type`.
     """
     saved = SavedRun(path, best=best, acting_only=True)
     assert saved.checkpoint

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rltf.errors import UsageError, import_extra
-from rltf.files import users_file
-from rltf.runs.results import LOGS, Group, find_groups, find_log
+from rltf.files import output_file
+from rltf.runs.results import LOGS, RunGroup, find_groups, find_log
 
 MOST_POINTS, RESAMPLES = 250, 2_000
-# Okabe and Ito's, which stay apart for colour-blind readers.
+# This is Okabe and Ito's palette, whose colours colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.")
 STYLE = {
@@ -25,8 +25,8 @@ STYLE = {
     "axes.grid": True,
     "grid.alpha": 0.25,
     "legend.frameon": False,
-    "pdf.fonttype": 42,  # Journals refuse type 3.
-    "text.parse_math": False,  # A setting's text stays text.
+    "pdf.fonttype": 42,  # Journals refuse Type 3 fonts.
+    "text.parse_math": False,  # A $ in a setting is not mathematics.
 }
 TITLES = {
     "step": "environment steps",
@@ -40,11 +40,11 @@ class Band(NamedTuple):
     x: np.ndarray
     mean: np.ndarray
     interval: np.ndarray  # [2, points]: 95% for that mean, by the percentile bootstrap over runs
-    runs: np.ndarray  # how many reach each point
+    runs: np.ndarray  # how many runs reach each point
 
 
 def band(curves: Sequence[np.ndarray]) -> Band:
-    """Each curve is [2, rows]. None is continued past its own ends."""
+    """Return the mean of [2, rows] curves with its confidence interval. No curve is extrapolated past its ends."""
     curves = [_thinned(curve) for curve in curves]
     x = np.unique(np.concatenate([curve[0] for curve in curves]))
     if len(x) > MOST_POINTS:
@@ -53,7 +53,7 @@ def band(curves: Sequence[np.ndarray]) -> Band:
     values = np.array([np.interp(x, curve[0], curve[1], left=np.nan, right=np.nan) for curve in curves])
     present, values = np.isfinite(values), np.nan_to_num(values)
     counts = np.random.default_rng(0).multinomial(len(curves), np.full(len(curves), 1 / len(curves)), RESAMPLES)
-    with np.errstate(invalid="ignore"), warnings.catch_warnings(action="ignore"):  # Between runs there may be none.
+    with np.errstate(invalid="ignore"), warnings.catch_warnings(action="ignore"):  # Some points may have no run.
         interval = np.nanpercentile(counts @ values / (counts @ present), [2.5, 97.5], axis=0)
         return Band(x, values.sum(axis=0) / present.sum(axis=0), interval, present.sum(axis=0))
 
@@ -66,28 +66,27 @@ def plot(
     log: str | None = None,
     labels: Sequence[str] = (),
 ) -> Any:
-    """Write a panel for each column of `y`, in the format of `out`'s ending, and return the matplotlib figure."""
+    """Plot a panel for each column of `y`, save it in the format of `out`'s suffix, and return the figure."""
     matplotlib, figures = import_extra("matplotlib", "plot"), import_extra("matplotlib.figure", "plot")
     groups, out = find_groups(paths), Path(out).expanduser()
-    runs = [run for group in groups for run in group.runs]
     if labels and len(labels) != len(groups):
         raise UsageError(f"there are {len(labels)} labels for {len(groups)} groups: {[x.label for x in groups]}")
     if (kind := out.suffix.lower()[1:]) not in ("png", "pdf", "svg", "jpg"):
         raise UsageError(f"{out} should end in .png, .pdf, .svg or .jpg")
-    logs = [find_log(runs, column, [log] if log else LOGS) for column in y]
+    logs = [find_log(groups, column, [log] if log else LOGS) for column in y]
     if x == "time" and "episodes" in logs:
         raise UsageError("episodes.csv has no time; plot it against step")
     with matplotlib.rc_context(STYLE):
         columns = min(len(y), 2)
-        figure = figures.Figure((4.6 if columns == 1 else 8.0, 2.9 * math.ceil(len(y) / columns)), layout="constrained")
+        rows = math.ceil(len(y) / columns)
+        figure = figures.Figure((4.6 if columns == 1 else 8.0, 2.9 * rows), layout="constrained")
         entries: dict[int, tuple[Any, str]] = {}
         for index, (column, source) in enumerate(zip(y, logs, strict=True)):
-            axes = figure.add_subplot(math.ceil(len(y) / columns), columns, index + 1)
+            axes = figure.add_subplot(rows, columns, index + 1)
             axes.set(xlabel=TITLES[x], ylabel=TITLES.get(column, column))
             axes.xaxis.set_major_formatter(matplotlib.ticker.EngFormatter(sep="") if x == "step" else "{x:g}")
-            for number, (group, (dashes, colour)) in enumerate(
-                zip(groups, itertools.cycle(itertools.product(DASHES, COLOURS)))
-            ):
+            styles = itertools.cycle(itertools.product(DASHES, COLOURS))
+            for number, (group, (dashes, colour)) in enumerate(zip(groups, styles, strict=False)):
                 if drawn := _draw(axes, group, source, x, column, color=colour, linestyle=dashes):
                     label = textwrap.fill(labels[number] if labels else group.label, 40 * columns + 20)
                     entries.setdefault(number, (drawn[0], f"{label} ({drawn[1]} run{'s' * (drawn[1] > 1)})"))
@@ -95,14 +94,14 @@ def plot(
         if not entries:
             raise UsageError(f"no run has logged {y[0]!r} so far")
         _caption(figure, groups, list(entries.values()), columns)
-        with users_file(out, overwrite=True) as file:
+        with output_file(out, overwrite=True) as file:
             figure.savefig(file, format=kind, dpi=200)
     return figure
 
 
-def _draw(axes: Any, group: Group, log: str, x: str, y: str, **style: str) -> tuple[Any, int] | None:
-    """The group's line and its number of runs. The line is thin where some of them have not got that far."""
-    if not (curves := [curve for run in group.runs if (curve := run.series(log, x, y)).size]):
+def _draw(axes: Any, group: RunGroup, log: str, x: str, y: str, **style: str) -> tuple[Any, int] | None:
+    """Draw a group, and return its line and its number of runs. The line is thin where some runs are missing."""
+    if not (curves := group.curves(log, x, y)):
         return None
     own = band(curves)
     whole = own.runs == len(curves)
@@ -113,11 +112,11 @@ def _draw(axes: Any, group: Group, log: str, x: str, y: str, **style: str) -> tu
     return line, len(curves)
 
 
-def _caption(figure: Any, groups: list[Group], entries: list[tuple[Any, str]], columns: int) -> None:
+def _caption(figure: Any, groups: list[RunGroup], entries: list[tuple[Any, str]], columns: int) -> None:
     lines, labels = zip(*entries, strict=True)
     across = max(min(len(labels), 60 * columns // (max(map(len, labels)) + 6)), 1)
     legend = figure.legend(lines, [" "] * len(lines), loc="outside lower center", ncols=across)
-    for text, label in zip(legend.get_texts(), labels, strict=True):  # Given directly, a leading _ would hide one.
+    for text, label in zip(legend.get_texts(), labels, strict=True):  # `legend` would hide a label that starts with _.
         text.set_text(label)
     rows = math.ceil(sum(label.count("\n") + 1 for label in labels) / across)
     figure.set_figheight(figure.get_figheight() + 0.19 * rows)
@@ -126,7 +125,7 @@ def _caption(figure: Any, groups: list[Group], entries: list[tuple[Any, str]], c
 
 
 def _thinned(curve: np.ndarray) -> np.ndarray:
-    """At most `MOST_POINTS` means of neighbouring rows, where a log has one for each episode."""
+    """Average neighbouring rows down to `MOST_POINTS`, since a log may have a row for each episode."""
     if curve.shape[1] <= MOST_POINTS:
         return curve
     starts = np.linspace(0, curve.shape[1], MOST_POINTS + 1).astype(int)

@@ -1,6 +1,6 @@
-"""The settings that a search varies, and over what."""
+"""The settings that a hyperparameter search varies, and their ranges or choices."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,11 @@ from rltf.runs.presets import presets_of
 from rltf.settings import Settings
 
 UNUSED = ("tensorboard", "eval_freq", "save_freq", "log_freq", "keep_checkpoints", "final_episodes", "render")
-UNSEARCHED = (*UNUSED, "seed", "env", "max_steps", "imports")  # The others would change what a score means.
+UNSEARCHED = (*UNUSED, "seed", "env", "max_steps", "imports")  # These four would change what a score means.
 
 
 class Range(Settings):
-    """Whole numbers if both ends are. `form` is a text, such as a schedule, with {} in the number's place."""
+    """A range, of integers if both ends are. `form` is a text, such as a schedule, with {} for the number."""
 
     low: int | float
     high: int | float
@@ -36,10 +36,10 @@ class Range(Settings):
 
 
 class SearchSpace:
-    """For each setting, a `Range` or a list of choices."""
+    """Holds a `Range` or a list of choices for each searched setting."""
 
     def __init__(self, agent_type: type[Agent], path: str | Path | None, given: Collection[str]) -> None:
-        """From a TOML file, or else the agent's default, less the settings that are `given`."""
+        """Read the space from a TOML file, or else take the agent's default one without the `given` settings."""
         if path is None:
             defaults = presets_of("search_spaces").get(agent_type.name, {})
             self.table = {name: entry for name, entry in defaults.items() if name not in given}
@@ -53,7 +53,7 @@ class SearchSpace:
         self._entries = {name: self._entry(name, entry, given) for name, entry in self.table.items()}
 
     def suggest(self, trial: Any) -> dict[str, Any]:
-        """Optuna's choices are numbers, so that a list such as hidden's can be one."""
+        """Sample a trial's settings. Optuna picks a choice by index, so that it can be a list, as for `hidden`."""
         settings = {}
         for name, entry in self._entries.items():
             if isinstance(entry, list):
@@ -70,25 +70,21 @@ class SearchSpace:
         From the default space, such a setting is dropped instead.
         """
         config_type, base = agent.config_type, agent.config.model_dump(mode="json")
-        for name, value in self._extremes():
-            try:
-                config_type.check(base | {name: value})
-            except UsageError as error:
-                raise UsageError(f"{self._origin}: {error}") from None
+        for name, entry in self._entries.items():
+            for value in entry if isinstance(entry, list) else map(entry.filled, (entry.low, entry.high)):
+                try:
+                    config_type.check(base | {name: value})
+                except UsageError as error:
+                    raise UsageError(f"{self._origin}: {error}") from None
         for name in list(self._entries):
             if self._entries.keys() & config_type.needs_of(name):
-                continue  # That depends on the trial.
+                continue  # Whether it has an effect depends on another searched setting.
             try:
-                agent.config.require_heeded([name])
+                agent.config.refuse_ignored([name])
             except UsageError:
                 if not self._is_default:
                     raise
                 del self._entries[name], self.table[name]
-
-    def _extremes(self) -> Iterator[tuple[str, Any]]:
-        for name, entry in self._entries.items():
-            for value in entry if isinstance(entry, list) else map(entry.filled, (entry.low, entry.high)):
-                yield name, value
 
     def _entry(self, name: str, entry: Any, given: Collection[str]) -> Range | list[Any]:
         if name in given or name in UNSEARCHED:
@@ -101,6 +97,5 @@ class SearchSpace:
             return Range.model_validate(entry)
         except ValidationError as error:
             problem = error.errors()[0]
-            raise UsageError(
-                f"{self._origin}: {' '.join([name, *map(str, problem['loc'][:1])])}: {problem['msg']}"
-            ) from None
+            where = " ".join([name, *map(str, problem["loc"][:1])])
+            raise UsageError(f"{self._origin}: {where}: {problem['msg']}") from None

@@ -19,26 +19,27 @@ ACTION, STATE_IN, STATE_OUT = "action", "policy_state", "next_policy_state"
 
 
 class Standalone:
-    """`inputs` are its arguments by name, each with an axis of `batch`, or for None of any length.
+    """A policy to export. `inputs` gives each argument's shape and dtype, without the batch axis.
 
-    With frame stacks or recurrence it has a state: one float32 vector, which is all zeros at an episode's start.
+    That axis has length `batch`, or any length if that is None. With frame stacking or recurrence, the policy also
+    takes and returns a state: one float32 vector, which is all zeros at an episode's start.
     """
 
     def __init__(self, policy: Policy, batch: int | None = None) -> None:
         self.batch = batch
         self._policy, self._ops, observations = policy, TensorOps(), policy.observations
         self.leaves = _by_input_name(observations.leaves)
-        self.inputs = {name: ((*leaf.raw_shape,), _input_type(leaf)) for name, leaf in self.leaves.items()}
+        self.inputs = {name: (tuple(leaf.raw_shape), _input_type(leaf)) for name, leaf in self.leaves.items()}
         if observations.masked_actions:
             self.inputs[MASK] = (observations.masked_actions,), np.dtype(bool)
-        self._earlier = policy.settings.obs_hist_len - 1  # frames that the state holds
-        # A flag for an episode that has begun, the earlier frames of each leaf, and the recurrent state.
+        self._earlier = policy.settings.obs_hist_len - 1  # how many past frames the state holds
+        # The state is a flag that the episode has begun, the past frames of each leaf, and the recurrent state.
         self._sizes = [1, *(self._earlier * leaf.size for leaf in observations.leaves), policy.settings.state_size]
         if self._earlier or policy.settings.state_size:
             self.inputs[STATE_IN] = (sum(self._sizes),), np.dtype(np.float32)
 
     def function(self) -> Any:
-        """A `tf.function` that takes the inputs by name or in their order, and gives the outputs in a dict."""
+        """Return a `tf.function` that takes the inputs by name or by position, and returns a dict of outputs."""
         specs = [tf.TensorSpec((self.batch, *shape), dtype, name) for name, (shape, dtype) in self.inputs.items()]
         return tf.function(
             lambda *given: self._step(dict(zip(self.inputs, given, strict=True))), specs, autograph=False
@@ -55,10 +56,8 @@ class Standalone:
             )
             rows, goes_on = tf.range(tf.shape(begun)[0]), tf.cast(begun[:, 0], tf.int32)
             for leaf, old in zip(self.leaves.values(), earlier if self._earlier else (), strict=False):
-                old, new = (
-                    tf.reshape(old, (-1, self._earlier, leaf.size)),
-                    tf.reshape(frames[leaf.name], (-1, leaf.size)),
-                )
+                old = tf.reshape(old, (-1, self._earlier, leaf.size))
+                new = tf.reshape(frames[leaf.name], (-1, leaf.size))
                 stack = restack(ops, old, new, rows, goes_on)
                 stacks[leaf.name] = tf.reshape(stack, (-1, self._earlier + 1, *leaf.shape))
                 kept.append(tf.reshape(stack[:, 1:], (-1, self._earlier * leaf.size)))
@@ -84,7 +83,7 @@ class Standalone:
 
 
 def _by_input_name(leaves: list[Leaf]) -> dict[str, Leaf]:
-    """obs, or a Dict's key, in a form that every runtime takes as the name of an argument."""
+    """Name each leaf `obs`, or after its key in a Dict, in a form that every runtime accepts for an argument."""
     named: dict[str, Leaf] = {}
     for index, leaf in enumerate(leaves):
         name = re.sub(r"\W", "_", "_".join(map(str, leaf.path)), flags=re.ASCII).strip("_")
@@ -101,7 +100,7 @@ def _input_type(leaf: Leaf) -> np.dtype:
 
 
 def _as_stored(leaf: Leaf, raw: tf.Tensor) -> tf.Tensor:
-    """What `ImageTransform` would make of a batch, in float32."""
+    """Preprocess a batch as `ImageTransform` does, but with TensorFlow operations and in float32."""
     x = tf.cast(raw, tf.float32)
     if not leaf.transform:
         return x

@@ -1,4 +1,4 @@
-"""Users' own code at the hand-over, where both threads are at rest."""
+"""Callbacks: the user's own code, which runs between rounds, while neither thread is working."""
 
 from __future__ import annotations
 
@@ -56,8 +56,8 @@ class Callback:
         """After each checkpoint that training writes."""
 
 
-class Callbacks:
-    """The callbacks of the latest `train`, and the saved states that wait for theirs."""
+class CallbackList:
+    """The callbacks of the latest `train`. `unclaimed` holds the saved states of callbacks not yet passed again."""
 
     def __init__(self) -> None:
         self.active: list[Any] = []

@@ -1,4 +1,4 @@
-"""Checkpoints by the clock, which bound what a kill can cost and leave no trace in a run's results."""
+"""Checkpoints by wall-clock time, which bound what a killed run loses and do not change its results."""
 
 import contextlib
 import copy
@@ -12,13 +12,13 @@ from rltf.distributed import world
 from rltf.envs.base import EnvBatch
 from rltf.state import State
 
-SHORT_ROUND = 0.1  # as a share of the time between saves
+SHORT_ROUND = 0.1  # A round is short if it takes less than this share of the time between saves.
 
 
 class ClockSaves:
-    """Saves at a hand-over once `save_minutes` have passed, and on hardware also inside a round.
+    """Saves between rounds once `save_minutes` have passed, and on hardware also inside a round.
 
-    Inside a round, a third thread writes the state of the last hand-over with the steps that were stored since.
+    Inside a round, a third thread writes the state from the round's start, with the steps that were stored since.
     """
 
     def __init__(self, parts: Parts, archive: Archive) -> None:
@@ -27,27 +27,27 @@ class ClockSaves:
         self._saved_at, self._round_seconds = time.monotonic(), float("inf")
         self._writer: ThreadPoolExecutor | None = None
         self._writing: Future[None] | None = None
-        self._handed_over: State = {}
+        self._round_start_state: State = {}
 
     def restart(self) -> None:
-        """Count the time from now."""
+        """Count the time to the next save from now."""
         self._saved_at = time.monotonic()
 
     def at_hand_over(self) -> None:
-        """Under MPI the first rank's clock decides."""
+        """Save if a save is due. Under MPI, the clock of rank 0 decides."""
         if world().broadcast(self._due()) and self._progress.step > self._archive.saved_step:
             self._archive.write_interim(self._archive.snapshot(), self._store)
             self.restart()
 
     def prepare_round(self, envs: EnvBatch) -> None:
-        """On hardware, keep the state of this hand-over, unless that would delay an episode that has short rounds."""
+        """On hardware, snapshot the state for a save inside the round, unless rounds are short and mid-episode."""
         short = envs.lengths[0] and self._round_seconds < SHORT_ROUND * 60 * self._config.save_minutes
         wanted = self._config.on_hardware and self._config.save_minutes and self._archive.directory and not short
-        self._handed_over = self._archive.snapshot() if wanted else {}
+        self._round_start_state = self._archive.snapshot() if wanted else {}
 
     @contextlib.contextmanager
     def round(self) -> Iterator[None]:
-        """Leaving it waits for a save that the round has started."""
+        """Wrap a round: time it, and at its end wait for any save that it started."""
         start = time.monotonic()
         try:
             yield
@@ -59,16 +59,16 @@ class ClockSaves:
 
     def after_step(self, envs: EnvBatch) -> None:
         """On the env thread: start a save if one is due, without waiting for it."""
-        if not (self._handed_over and self._due()) or (self._writing and not self._writing.done()):
+        if not (self._round_start_state and self._due()) or (self._writing and not self._writing.done()):
             return
         self._report()
-        before, frames = self._handed_over, copy.deepcopy(envs.frames)
+        before, frames = self._round_start_state, copy.deepcopy(envs.frames)
         state = before | {
             "step": envs.steps,
             "training": before["training"] | {"step": envs.steps, "unsettled": envs.steps - before["step"]},
             "envs": before["envs"] | {"steps": envs.steps, "frames": frames, "interrupted": True},
         }
-        rows = copy.copy(self._store)  # It shares the arrays, and ends at the row that is newest now.
+        rows = copy.copy(self._store)  # The copy shares the arrays, but does not see rows that are added later.
         self._writer = self._writer or ThreadPoolExecutor(1, "rltf-save")
         self._writing = self._writer.submit(self._archive.write_interim, state, rows)
         self.restart()
@@ -77,7 +77,7 @@ class ClockSaves:
         return bool(self._archive.directory) and 0 < 60 * self._config.save_minutes <= time.monotonic() - self._saved_at
 
     def _report(self) -> None:
-        """A failed save does not stop the hardware. If the fault lasts, the next hand-over ends the run."""
+        """Note a failed save without stopping the hardware. If the fault lasts, the next regular save ends the run."""
         writing, self._writing = self._writing, None
         if writing and (error := writing.exception()):
             self._console.note(f"A checkpoint inside an episode could not be written: {error}")

@@ -21,10 +21,10 @@ from rltf.optimizers.network_optimizer import NetworkOptimizer
 from rltf.policies.encoder import Encoder
 from rltf.spaces import STATE
 
-USUAL_UPDATES = 10_000  # if no epochs are given
-MOST_USUAL_EPOCHS = 500  # Each epoch costs a call and a measurement, however small the file is.
-LEAST_HELD = 100  # With fewer held-out steps, choosing an epoch by them would be choosing by chance.
-SEQUENCE_LENGTH = 16  # that gradients flow back through, in a recurrent policy
+DEFAULT_UPDATES = 10_000  # if no number of epochs is given
+MAX_DEFAULT_EPOCHS = 500  # Each epoch has a fixed cost, however small the file is.
+MIN_HELD_OUT = 100  # With fewer held-out steps, choosing an epoch by their loss would be choosing by chance.
+SEQUENCE_LENGTH = 16  # steps of backpropagation through time, for a recurrent policy
 
 
 class Cloned(NamedTuple):
@@ -48,38 +48,37 @@ def episode_starts(data: Store) -> np.ndarray:
 
 
 def hold_out(starts: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
-    """Whole episodes, since neighbouring steps are alike; or where there are too few, the last steps."""
+    """Return a mask of validation steps: whole episodes, since neighbouring steps are alike, or else the last steps."""
     episode = starts.cumsum() - 1
     if (episodes := math.floor(share * (episode[-1] + 1))) >= 1:
         return rng.permutation(episode[-1] + 1)[episode] < episodes
     return np.arange(len(starts))[::-1] < math.floor(share * len(starts))
 
 
-class Cloning:
+class BehaviourCloning:
     """Trains a model's acting network on its `cloning_loss`, with an optimizer of its own."""
 
     def __init__(self, model: Model, encoder: Encoder, data: Store, settings: AgentConfig) -> None:
         self._model, self._encoder, self._data, self._settings = model, encoder, data, settings
         with model.plan.on_device():
             self._lr = tf.Variable(0.0)
-            self._opt = NetworkOptimizer(
-                "cloning", OptimizerConf(), model.acting.variable, model.acting.layout, self._lr
-            )
+            acting = model.acting
+            self._opt = NetworkOptimizer("cloning", OptimizerConf(), acting.variable, acting.layout, self._lr)
         self._updater, self._losses = Updater(model, encoder, self._update), Traced(self._losses_and_states, model.plan)
         self._starts = episode_starts(data)
-        # Roughly: a step's frames, which grow fourfold as float32, and its activations, which grow with the network.
+        # Estimate a step's memory: its frames, which grow fourfold as float32, and the network's activations.
         step_bytes = settings.obs_hist_len * model.observations.nbytes + settings.weight_count(0) // 16
         self._call_steps = max(MOST_CALL_BYTES // (4 * step_bytes), 1)
 
     def run(self, rng: np.random.Generator, report: Callable[[Cloned, int], None]) -> Cloned:
-        """Leaves the network as it was after its best epoch. `report` gets each epoch, and their number."""
+        """Train, and keep the weights of the best epoch. `report` gets each epoch's losses and the number of epochs."""
         settings, weights = self._settings, self._model.acting
         held = hold_out(self._starts, settings.pretrain_validation, rng)
         epoch_updates = math.ceil((~held).sum() / settings.pretrain_batch_size)
-        epochs = settings.pretrain_epochs or min(math.ceil(USUAL_UPDATES / epoch_updates), MOST_USUAL_EPOCHS)
+        epochs = settings.pretrain_epochs or min(math.ceil(DEFAULT_UPDATES / epoch_updates), MAX_DEFAULT_EPOCHS)
         best, least = None, math.inf
         if settings.state_size:
-            self._measure()  # for the states that the first epoch's sequences start from
+            self._measure()  # This stores the recurrent states that the first epoch's sequences start from.
         for epoch in range(epochs):
             self._train(np.flatnonzero(~held), rng, epoch, epochs)
             losses = self._measure()
@@ -87,7 +86,7 @@ class Cloning:
                 raise RunError(f"behaviour cloning gave a NaN or infinite loss in epoch {epoch + 1}")
             cloned = Cloned(epoch + 1, float(losses[~held].mean()), float(losses[held].mean()) if held.any() else None)
             report(cloned, epochs)
-            if (loss := losses[held if held.sum() >= LEAST_HELD else ~held].mean()) < least:
+            if (loss := losses[held if held.sum() >= MIN_HELD_OUT else ~held].mean()) < least:
                 best, least = (cloned, weights.variable.numpy()), loss
         assert best
         weights.reset_to(best[1])
@@ -114,7 +113,7 @@ class Cloning:
         self._model.minimize(batch, {self._opt: loss})
 
     def _measure(self) -> np.ndarray:
-        """The loss of every step. A recurrent policy runs through the whole file, and its states are kept."""
+        """Return the loss of every step. A recurrent policy runs through the whole file, and its states are stored."""
         data, losses = self._data, []
         for first in range(0, data.head, self._call_steps):
             steps = np.arange(first, min(first + self._call_steps, data.head))

@@ -13,7 +13,7 @@ from rltf.models.settings import ModelSettings
 from rltf.settings import Count, Settings, setting
 from rltf.spaces import ActionSpec, ObservationSpec
 
-LONG_EPISODE = 10_000  # steps
+LONG_EPISODE = 10_000  # steps; with `realtime`, episodes are assumed to be shorter than this
 
 
 class RunSettings(Settings):
@@ -34,16 +34,12 @@ class RunSettings(Settings):
     eval_freq: Count = setting(20_000, "steps between evaluations; 0 for none", ge=0)
     eval_episodes: Count = setting(10, "episodes in each periodic evaluation", ge=1)
     eval_step_limit: Count = setting(
-        0, "ends evaluation episodes; 0 leaves that to the time limit, and without one chooses a limit", ge=0
+        0, "most steps in an evaluation episode; 0 for the time limit, or without one an automatic limit", ge=0
     )
-    final_episodes: Count = setting(
-        10, "episodes behind the score that the command prints at its end; 0 for none", ge=0
-    )
+    final_episodes: Count = setting(10, "episodes in the evaluation that ends `rltf train`; 0 for none", ge=0)
     tensorboard: bool = setting(False, "also write statistics, settings and histograms of the weights to tensorboard/")
-    test_ranks: Count = setting(
-        0, "under MPI, how many of the ranks are logged and never trained on", ge=0, fixed="run"
-    )
-    threaded: bool = setting(True, "train beside the env thread; without, the same rounds run in one thread")
+    test_ranks: Count = setting(0, "under MPI, how many ranks only test and are never trained on", ge=0, fixed="run")
+    threaded: bool = setting(True, "run updates and environment steps in two threads; off, they take turns in one")
     realtime: bool = setting(False, "for hardware: one environment, no waiting inside an episode, no replay on restore")
 
 
@@ -51,18 +47,18 @@ class CloningSettings(Settings):
     """Behaviour cloning"""
 
     pretrain: str = setting("", "first clone the behaviour in this .npz file, such as rltf play --record writes")
-    pretrain_epochs: Count = setting(0, "passes over it; 0 for about 10,000 updates, in at most 500", ge=0)
-    pretrain_batch_size: Count = setting(64, "steps in each of its minibatches", ge=1, le=2**20)
-    pretrain_lr: float = setting(2e-3, "Adam's learning rate at first; it falls linearly", gt=0)
-    pretrain_validation: float = setting(0.1, "share of it that is held out, to choose the best epoch", ge=0, lt=1)
+    pretrain_epochs: Count = setting(0, "passes over the file; 0 for about 10,000 updates, in at most 500 passes", ge=0)
+    pretrain_batch_size: Count = setting(64, "steps in each minibatch", ge=1, le=2**20)
+    pretrain_lr: float = setting(2e-3, "Adam's initial learning rate, which decays linearly", gt=0)
+    pretrain_validation: float = setting(0.1, "share of the file that is held out to choose the best epoch", ge=0, lt=1)
 
 
 class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
-    """Pydantic orders fields from the last base to the first."""
+    """The settings of every agent. Pydantic orders their fields from the last base class to the first."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
-        """A bare `name: type = value` over an inherited setting would silently drop its checks and its help."""
+        """Refuse a bare `name: type = value` for an inherited setting, which would drop its checks and its help."""
         bare = {name for name, field in cls.model_fields.items() if not field.description}
         inherited = [field for base in cls.__bases__ for field in getattr(base, "model_fields", {}).items()]
         for name in (name for name, field in inherited if field.description and name in bare):
@@ -81,17 +77,17 @@ class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
 
     @property
     def total_envs(self) -> int:
-        """Of all ranks."""
+        """The number of environments over all MPI ranks."""
         return self.n_envs * world().size
 
     @property
     def update_size(self) -> int:
-        """Steps in the batch of one update."""
+        """The number of steps in one update's batch."""
         return getattr(self, "batch_size", 1)
 
     @property
     def round_rows(self) -> int:
-        """Steps of each environment in one round. With `realtime` a round is an episode, and this is the longest."""
+        """The steps that each environment takes in a round. With `realtime` a round is an episode, of at most this."""
         return 1
 
     def rows_to_go(self, step: int, target: int = 0) -> int:
@@ -106,12 +102,12 @@ class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
         return self.realtime
 
     def longest_overrun(self, target: int) -> int:
-        """With `realtime`, how many steps past `target` the last episode may go."""
+        """Return how many steps past `target` the last episode may go, with `realtime`."""
         return max(target, LONG_EPISODE)
 
     @property
     def schedules(self) -> dict[str, str]:
-        """The settings in effect that hold a schedule over `schedule_steps`."""
+        """The settings that are in effect and hold a schedule over `schedule_steps`."""
         return {
             name: spec
             for name, field in type(self).model_fields.items()
@@ -123,15 +119,15 @@ class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
     def schedule_settings(
         self, chosen: Collection[str], given: Collection[str], checkpoint: Mapping[str, Any] | None
     ) -> dict[str, Any]:
-        """Resolve `stretch_schedules`, and lengthen `schedule_steps` to match. `checkpoint` is a saved state."""
+        """Return the values of `stretch_schedules` and `schedule_steps`. `checkpoint` is the resumed run's state."""
         stretch, steps = self.stretch_schedules, self.schedule_steps
         if "schedule_steps" in chosen:
             stretch = stretch if "stretch_schedules" in given else not steps
         elif checkpoint and "stretch_schedules" not in self.model_fields_set:  # Release 0.1.0 did not record it.
             stretch = checkpoint["config"]["max_steps"] in (0, steps)
         elif checkpoint and 0 < steps < checkpoint["config"]["max_steps"] and "stretch_schedules" not in chosen:
-            stretch = False  # Only the user makes them shorter than the run, if need be by editing config.toml.
-        elif checkpoint and checkpoint["step"] and stretch:  # train(steps=N) may have stretched them since config.toml.
+            stretch = False  # Schedules shorter than the run were the user's choice, perhaps made in config.toml.
+        elif checkpoint and checkpoint["step"] and stretch:  # train(steps=N) stretches them, but not in config.toml.
             steps = max(steps, checkpoint["config"]["schedule_steps"])
         return {"stretch_schedules": stretch, "schedule_steps": max(steps, self.max_steps) if stretch else steps}
 
@@ -141,19 +137,19 @@ class AgentConfig(CloningSettings, ModelSettings, RunSettings, EnvSettings):
 
     @classmethod
     def preset_for_hardware(cls, preset: dict[str, Any]) -> dict[str, Any]:
-        """For `realtime`, which takes one environment in this process."""
+        """Adapt a preset to `realtime`, which takes one environment in this process."""
         kept = {name: value for name, value in preset.items() if name not in ("env_workers", "env_groups")}
         return kept | cls.preset_for_instance(kept, 1)
 
     @classmethod
     def preset_for_instance(cls, preset: dict[str, Any], n_envs: int) -> dict[str, Any]:
-        """For environments that the user has made, and so has already wrapped and counted. 1 accepts any count."""
+        """Adapt a preset to environments that the user has made and wrapped. An `n_envs` of 1 accepts any count."""
         return {name: value for name, value in preset.items() if name != "wrapper"} | {"n_envs": 1}
 
     def defaults_for(self, observations: ObservationSpec, actions: ActionSpec) -> dict[str, Any]:
-        """Defaults that depend on the spaces. Presets, files and flags override them like any other."""
+        """Return defaults that depend on the spaces. Presets, files and flags override them like any other default."""
         return {}
 
     def for_trained_policy(self) -> dict[str, Any]:
-        """Settings for a run that starts from `load_model` or `pretrain`. Only files and flags override them."""
+        """Return defaults for a run that starts from `load_model` or `pretrain`. They override presets."""
         return {}

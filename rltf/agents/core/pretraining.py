@@ -1,10 +1,10 @@
-"""Clones recorded behaviour into a model's policy."""
+"""Runs behaviour cloning on a model's policy, and reports its progress."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from rltf.agents.core.cloning import Cloned, Cloning, episode_starts
+from rltf.agents.core.cloning import BehaviourCloning, Cloned, episode_starts
 from rltf.agents.core.config import AgentConfig
 from rltf.distributed import world
 from rltf.memory import Store
@@ -23,7 +23,7 @@ def pretrain(
     rng: np.random.Generator,
     say: Callable[[str], None],
 ) -> Cloned:
-    """If it fails or is interrupted, the model and the encoder are as they were."""
+    """Clone the demonstrations. If that fails or is interrupted, the model and the encoder are left as they were."""
     before = model.acting.variable.numpy(), encoder.state_dict()
 
     def report(cloned: Cloned, epochs: int) -> None:
@@ -32,10 +32,10 @@ def pretrain(
 
     say(f"Cloning {demonstrations.head:,} steps in {episode_starts(demonstrations).sum():,} episodes")
     try:
-        with world().alone():  # They all do the same.
+        with world().alone():  # Every rank clones the same data, so no gradients are averaged.
             if encoder.normalizes:
                 encoder.update(demonstrations.frames_of(0, demonstrations.head))
-            best = Cloning(model, encoder, demonstrations, settings).run(rng, report)
+            best = BehaviourCloning(model, encoder, demonstrations, settings).run(rng, report)
     except BaseException:
         model.acting.variable.assign(before[0])
         encoder.load_state_dict(before[1])

@@ -1,4 +1,4 @@
-"""What becomes of a run's schedules when it is trained beyond their end."""
+"""Stretches a run's schedules when it is trained beyond their end, or refuses a rate that has reached zero."""
 
 from rltf.agents.core.parts import Parts
 from rltf.errors import UsageError, flag, label
@@ -33,11 +33,11 @@ class ScheduleLength:
 
     @property
     def _planned_steps(self) -> int:
-        """The steps that the schedules have run over so far."""
+        """The length that the schedules had before this call of `train`."""
         return (self._progress.step and self._progress.loaded_schedule_steps) or self._config.schedule_steps
 
     def stretch(self, target: int) -> None:
-        """Lengthen the schedules to a run of `target` steps if the settings allow it, and say what became of them."""
+        """Lengthen the schedules to `target` steps if the settings allow it, and tell the user what changed."""
         config, step, before = self._config, self._progress.step, self._planned_steps
         if config.stretch_schedules:
             config.stretch_to(target)

@@ -1,4 +1,4 @@
-"""Resolves an agent's settings. In rising order: defaults, the preset or the saved run, a config file, keywords."""
+"""Resolves an agent's settings. In rising priority: defaults, the preset or the saved run, a config file, keywords."""
 
 from __future__ import annotations
 
@@ -23,19 +23,19 @@ from rltf.runs.results import INCIDENTAL, show
 from rltf.runs.saved_run import SavedRun
 from rltf.spaces import ActionSpec, ObservationSpec
 
-# Keywords that may hold Python objects, which only making an environment needs.
+# These keywords may hold Python objects that are needed only to make an environment.
 ENV_OBJECTS = ("env", "env_kwargs", "eval_env", "eval_env_kwargs")
-# Those that even acting needs.
+# These hold Python objects that are needed even to act.
 ACTING_OBJECTS = ("model_type", "network")
-# These settings say what to import and look up, and so are checked before the layers below them are known.
-_DECIDING = ("env", "eval_env", "imports", "load_model", "atari_preprocessing", "realtime")
-# A save costs as much as a few steps of every environment, so by default at least this many lie between two.
+# These settings decide what to import and which preset or run to start from, so they are validated first.
+_EARLY_SETTINGS = ("env", "eval_env", "imports", "load_model", "atari_preprocessing", "realtime")
+# A save costs a few steps of every environment, so by default each takes at least this many steps between saves.
 _STEPS_PER_ENV_AND_SAVE = 200
 _NOISE_SETTINGS = {"noise_sigma", "noise_theta", "noise_dt"}
 
 
 def agent_name(agent_type: Any) -> str:
-    """As typed after `rltf train`."""
+    """Return the agent's name as it is typed after `rltf train`."""
     built_in = agent_type.__module__.startswith("rltf.")
     return agent_type.name if built_in else f"{agent_type.__module__}:{agent_type.__qualname__}"
 
@@ -44,9 +44,9 @@ class Setup:
     """An agent's config, and the keywords that hold Python objects instead of settings.
 
     Attributes:
-        chosen: the settings that the user gave this time, by keyword or in a file.
-        given: those by keyword.
-        missing: the objects that a saved run had and was not given again, where they may yet not be needed.
+        chosen: the names of the settings that the user gave this time, by keyword or in a file.
+        given: the names of those that were given by keyword.
+        missing: the objects that a saved run had and was not given again. Each is an error only once it is needed.
         source: the run that `load_model` names.
     """
 
@@ -60,48 +60,42 @@ class Setup:
         note: Callable[[str], None],
     ) -> None:
         self.agent_type, self._saved, self._note = agent_type, saved, note
-        given, self.objects = self._sort_keywords(keywords)
-        chosen, origins = self._lay_over_file(given, file)
+        checkpoint = saved.checkpoint.state if saved and saved.checkpoint else None
+        given, self.objects = self._split_keywords(keywords)
+        chosen, origins = self._merge_config_file(given, file)
         self.chosen, self.given = set(chosen), set(given)
         self.preset, base = "", {}
         if saved:
             known = agent_type.config_type.model_fields
             stored = {name: value for name, value in saved.recorded.items() if name in known} | saved.config.settings
             base = {name: value for name, value in stored.items() if name not in ("imports", *self.objects)}
-            if (
-                saved.checkpoint
-                and not (saved.checkpoint.state["step"] or base.get("max_steps"))
-                and "max_steps" in chosen
-                and base.get("stretch_schedules", True)
-            ):
-                base.pop("schedule_steps", None)  # A run that was only cloned is given its length now.
+            only_cloned = checkpoint and not (checkpoint["step"] or base.get("max_steps"))
+            if only_cloned and "max_steps" in chosen and base.get("stretch_schedules", True):
+                base.pop("schedule_steps", None)  # The run gets its first real length now.
             origins |= {name: str(saved.directory.given / CONFIG) for name in base if name not in chosen}
-        draft = AgentConfig.check(
-            {name: value for name, value in (base | chosen).items() if name in _DECIDING}, origins
-        )
-        chosen |= self._find_environments(draft)
+        early = {name: value for name, value in (base | chosen).items() if name in _EARLY_SETTINGS}
+        draft = AgentConfig.check(early, origins)
+        chosen |= self._resolve_env_ids(draft)
         if not saved:
             self.preset, base = self._find_preset(preset, chosen.get("env", ""), draft)
-        self.source = None
-        if draft.load_model and not (saved and saved.checkpoint):
-            self.source = SavedRun(draft.load_model)
-            base |= self._network_settings(self.source)
-        for name in ("load_model", "pretrain") if saved and saved.checkpoint else ():
-            if given.get(name):
+        self.source = SavedRun(draft.load_model) if draft.load_model and not checkpoint else None
+        if self.source:
+            inherited = agent_type.config_type.fixed_by("network", "inherited")
+            base |= {name: value for name, value in self.source.recorded.items() if name in inherited}
+        for name in ("load_model", "pretrain"):
+            if checkpoint and given.get(name):
                 raise UsageError(f"{label(name)} starts a new run, so it cannot be given when continuing one")
 
         self.config: AgentConfig = agent_type.config_type.check(base | chosen, origins)
-        self._require_heeded(given)
-        checkpoint = saved.checkpoint.state if saved and saved.checkpoint else None
+        self._refuse_ignored(given)
         self.settle(**self.config.schedule_settings(self.chosen, self.given, checkpoint))
         usual_steps = base.get("max_steps") or agent_type.config_type.model_fields["max_steps"].default
         self.settle(schedule_steps=self.config.schedule_steps or self.config.max_steps or usual_steps)
         self._settle_evaluation()
         self._require_object_types()
-        self.stored_spaces = None  # a checkpoint's
-        if saved and saved.checkpoint:
-            self.stored_spaces = saved.checkpoint.state["spaces"]
-            self.require_fit(saved.checkpoint.state["config"], self.config.fixed_by("network", "run"), saved)
+        self.stored_spaces = checkpoint["spaces"] if checkpoint else None
+        if saved and checkpoint:
+            self.require_fit(checkpoint["config"], self.config.fixed_by("network", "run"), saved)
         elif self.config.test_ranks >= world().size:
             raise UsageError(f"{label('test_ranks')} must be less than the number of ranks, {world().size}")
         for run in filter(None, (saved, self.source)):
@@ -109,33 +103,31 @@ class Setup:
                 note(text)
 
     def settle(self, **values: Any) -> None:
+        """Replace values in the config, without validating them."""
         self.config = self.config.model_copy(update=values)
 
     def settle_for(self, observations: ObservationSpec, actions: ActionSpec) -> None:
-        """The last step before the model is built, once the spaces and the number of environments are known."""
+        """Finish the config, now that the spaces and the number of environments are known. The model is built next."""
         config = self.config
         if config.on_hardware and config.n_envs > 1:
             raise UsageError(f"{label('realtime')} takes one environment, but {label('n_envs')} is {config.n_envs}")
-        if config.on_hardware and (config.env_workers or world().size > 1):
-            raise UsageError(f"{label('realtime')} takes one process: it goes with neither env_workers nor MPI")
         defaults = config.defaults_for(observations, actions)
         self.settle(**{name: value for name, value in defaults.items() if name not in config.model_fields_set})
         if not (self._saved or "save_freq" in self.chosen) and config.save_freq:
             self.settle(save_freq=max(config.save_freq, _STEPS_PER_ENV_AND_SAVE * config.total_envs))
         if (config.load_model or config.pretrain) and not self.stored_spaces:
-            self.settle(
-                **{name: value for name, value in config.for_trained_policy().items() if name not in self.chosen}
-            )
+            defaults = config.for_trained_policy()
+            self.settle(**{name: value for name, value in defaults.items() if name not in self.chosen})
 
     def require_directory(self, writes: bool) -> None:
-        """Refuse what cannot work with a run directory, or without one."""
+        """Refuse TensorBoard if it is not installed, or if the run `writes` no directory."""
         if self.config.tensorboard and writes:
             require_extra("tensorboard", "tensorboard")
         elif self.config.tensorboard and "tensorboard" in self.given:
             raise UsageError("tensorboard needs a model_dir to write to")
 
     def require_fit(self, theirs: Mapping[str, Any], names: list[str], run: SavedRun) -> None:
-        """Refuse settings that differ from those that a checkpoint's contents were made with."""
+        """Refuse any of the settings in `names` whose value differs from the one in `theirs`, a checkpoint's config."""
         own = self.config.model_dump(mode="json")
         for name in names:
             if name in theirs and own[name] != theirs[name]:
@@ -144,7 +136,7 @@ class Setup:
                 )
 
     def differences_from(self, source: SavedRun) -> str:
-        """For a note: the settings that shape learning and have other values here than in `source`."""
+        """Describe the settings that affect learning and have other values here than in `source`."""
         ours = self.config.model_dump(mode="json") | dict.fromkeys(self.objects, "a Python object")
         theirs = source.recorded | dict.fromkeys(source.config.objects, "a Python object")
         compared = {*(ours.keys() & theirs.keys()), *self.objects, *source.config.objects}
@@ -155,13 +147,13 @@ class Setup:
         )
 
     def modules(self) -> list[str]:
-        """The modules that the user has named or allowed. Those that only a saved run names are not among them."""
+        """Return the modules that the user has named or allowed, but not those that only a saved run names."""
         named = {"env": [self.config.env], "eval_env": [self.config.eval_env]} | self.config.named_code()
         own = [parts for name, parts in named.items() if name in self.chosen or not self._saved]
         return list(dict.fromkeys(filter(None, [*self.config.imports, *map(module_of, itertools.chain(*own))])))
 
     def require_env(self, name: str) -> None:
-        """Before making `env` or `eval_env`, refuse what a saved run needs for it and the user has not given."""
+        """Before making `env` or `eval_env`, check that the user has given the objects and imports that it needs."""
         if not self._saved:
             return
         run = self._saved.directory.given
@@ -200,12 +192,12 @@ class Setup:
 
     @property
     def single_env(self) -> bool:
-        """Whether there is no second environment to evaluate on: an instance is never cloned, nor is hardware."""
+        """Whether there is no second environment to evaluate on. Neither an instance nor hardware can be copied."""
         separate = self.config.eval_env or "eval_env" in self.objects
         return not separate and (is_instance(self.objects.get("env")) or self.config.on_hardware)
 
-    def _sort_keywords(self, keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The settings, and the objects. None means that a keyword is not given."""
+    def _split_keywords(self, keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Split keywords into settings and Python objects. A keyword whose value is None counts as not given."""
         settings, objects = {}, {}
         for name, value in keywords.items():
             if isinstance(value, Path):
@@ -216,23 +208,24 @@ class Setup:
                 settings[name] = value
         return settings, objects
 
-    def _lay_over_file(self, given: dict[str, Any], path: str | Path | None) -> tuple[dict[str, Any], dict[str, str]]:
-        """The given settings over those of the config file, and for the latter, where they come from."""
+    def _merge_config_file(
+        self, given: dict[str, Any], path: str | Path | None
+    ) -> tuple[dict[str, Any], dict[str, str]]:
+        """Return the file's settings updated with the `given` ones, and the file's path for each that it supplies."""
         file, saved = ConfigFile.read(Path(path).expanduser()) if path else ConfigFile({}), self._saved
         if file.agent not in ("", self.agent_type.name, agent_name(self.agent_type)):
             raise UsageError(f"{path} holds settings for the agent {file.agent}, not {agent_name(self.agent_type)}")
-        self.missing = [
-            name for name in (saved.config if saved else file).objects if name not in {*self.objects, *given}
-        ]
+        passed = {*self.objects, *given}
+        self.missing = [name for name in (saved.config if saved else file).objects if name not in passed]
         self._require_objects(str(saved.directory.given if saved else path))
-        settings = {name: value for name, value in file.settings.items() if name not in {*self.objects, *given}}
+        settings = {name: value for name, value in file.settings.items() if name not in passed}
         follows = file.settings.get("schedule_steps") == file.settings.get("max_steps")
         if follows and file.settings.get("stretch_schedules", not saved):
-            settings.pop("schedule_steps", None)  # So a run's config.toml, repeated at another length, stretches them.
+            settings.pop("schedule_steps", None)  # A run's config.toml, reused at another length, gets that length.
         return settings | given, dict.fromkeys(settings, str(path))
 
-    def _find_environments(self, draft: AgentConfig) -> dict[str, str]:
-        """The chosen ids that have to be replaced by their maintained versions."""
+    def _resolve_env_ids(self, draft: AgentConfig) -> dict[str, str]:
+        """Import the user's modules, and return maintained replacements for any outdated environment ids."""
         for module in draft.imports:
             import_module(module)
         replaced = {}
@@ -252,17 +245,8 @@ class Setup:
             settings = self.agent_type.config_type.preset_for_hardware(settings)
         return name, (ATARI_SETTINGS if atari else {}) | settings
 
-    def _network_settings(self, source: SavedRun) -> dict[str, Any]:
-        assert source.checkpoint
-        theirs = source.checkpoint.state["config"]
-        return {
-            name: theirs[name]
-            for name in self.agent_type.config_type.fixed_by("network", "inherited")
-            if name in theirs
-        }
-
-    def _require_heeded(self, given: dict[str, Any]) -> None:
-        self.config.require_heeded(given)
+    def _refuse_ignored(self, given: dict[str, Any]) -> None:
+        self.config.refuse_ignored(given)
         for name in self.objects:
             replaced = {name.replace("opt_conf", "lr")} | (_NOISE_SETTINGS if name == "action_noise" else set())
             for setting in sorted(replaced & set(given)):

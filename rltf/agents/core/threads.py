@@ -1,4 +1,4 @@
-"""The two threads. The one that calls `train` is the env thread, as windows, renderers and signals require."""
+"""The train thread. The caller of `train` is the env thread, since windows and signals need the main thread."""
 
 import functools
 import queue
@@ -15,12 +15,12 @@ _thread_pools = functools.cache(ThreadpoolController)
 
 
 def one_blas_thread() -> Any:
-    """NumPy's products are tiny here. More threads would take cores from TensorFlow, and change the last bits."""
+    """Limit NumPy to one thread. Its products are tiny, and more would slow TensorFlow and change the last bits."""
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
 class TrainThread:
-    """Does one piece of work in each round, beside the env thread's. Without `threaded`, they take turns."""
+    """Runs each round's updates while the env thread collects steps. Without `threaded`, the two take turns."""
 
     def __init__(self, threaded: bool) -> None:
         self._go, self._entered, self._done = threading.Event(), threading.Event(), threading.Event()
@@ -29,8 +29,8 @@ class TrainThread:
         self._thread = threading.Thread(target=self._serve, name="rltf-train", daemon=True) if threaded else None
         self._announcements: queue.SimpleQueue[bool] | None = None
         self._started, self._idle = False, 0.0
-        self.cancelled = False  # Long work checks this, and gives up.
-        self.worked = self.waited = 0.0  # seconds, in the last round
+        self.cancelled = False  # Long-running work checks this, and gives up.
+        self.worked = self.waited = 0.0  # seconds in the last round that updates took, and that the env thread waited
 
     def __enter__(self) -> Self:
         if self._thread:
@@ -44,21 +44,21 @@ class TrainThread:
             self._thread.join()
 
     def run_round(self, train: Work | None, collect: Callable[[], None], streamed_chunks: int = 0) -> None:
-        """Returns when both are done. An error in either is raised here, with its own traceback.
+        """Run `train` and `collect` side by side, and return when both are done. An error in either is raised here.
 
-        With `streamed_chunks`, the work takes up this round's own steps as the env thread announces them. With only
-        one chunk there is nothing to do side by side, so the work runs on the env thread.
+        With `streamed_chunks`, `train` learns from this round's own steps, a chunk at a time as `collect` announces
+        them. With only one chunk there is nothing to overlap, so `train` runs on the env thread, after `collect`.
         """
         self.worked = self.waited = self._idle = 0.0
         self._announcements = queue.SimpleQueue() if train and streamed_chunks else None
         if train is None:
             return collect()
         start = time.perf_counter()
-        beside = self._thread is not None and streamed_chunks != 1
-        self._work, self._started = train, beside or not streamed_chunks
+        concurrent = self._thread is not None and streamed_chunks != 1
+        self._work, self._started = train, concurrent or not streamed_chunks
         self._entered.clear()
         self._done.clear()
-        if beside:
+        if concurrent:
             self._go.set()
             self._entered.wait()
         elif not streamed_chunks:
@@ -77,12 +77,12 @@ class TrainThread:
         self.waited += time.perf_counter() - start
 
     def announce(self) -> None:
-        """On the env thread: another chunk of the round is stored."""
+        """On the env thread: tell the train thread that another chunk of the round is stored."""
         if self._announcements:
             self._announcements.put(True)
 
     def await_announcement(self) -> bool:
-        """On the train thread: wait for the next chunk, if steps are streamed. False if it will never come."""
+        """On the train thread: wait for the next streamed chunk. Return False if it will never come."""
         if not self._announcements:
             return not self.cancelled
         self.entering()
@@ -99,7 +99,7 @@ class TrainThread:
             raise self._error
 
     def entering(self) -> None:
-        """Let the env thread start. Any earlier, a pure-Python environment would hold the GIL 5 ms at a time."""
+        """Let the env thread start, just before a call that frees the GIL. Python environments hold it for 5 ms."""
         self._entered.set()
 
     @property
