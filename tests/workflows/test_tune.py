@@ -29,10 +29,11 @@ class AgentKnown(AgentFake):
     def build(self):
         if self.config.batch_size == 3:
             raise RunError("=diverged")
+        self.evaluator.evaluate = self.known_score
 
-    def evaluate(self, episodes, seed, **options):
+    def known_score(self, episodes, seed=None, **options):
         score = -abs(self.config.tau - 0.5) + (self.config.batch_size == 7) * (10 if seed == 0 else -10)
-        return type("Evaluation", (), {"return_mean": score})
+        return type("Evaluation", (), {"return_mean": score, "step_limit": 13})
 
 
 def tune(space, *flags, trials=12):
