@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 import filelock
 
 from rltf.agents import Agent
-from rltf.agents.core.evaluation import DEFAULT_STEP_LIMIT
 from rltf.errors import RunError, UsageError, import_extra
 from rltf.files import replacing
 from rltf.monitoring.console import format_number
@@ -75,10 +74,10 @@ class Tuning:
         if start.setup.source and not (self.folder / SOURCE / CONFIG).exists():
             start.setup.source.pin(self.folder / SOURCE)
         if "step_limit" not in self._search.user_attrs:  # Scores under different limits could not be compared.
-            limit = None
+            limit = start.config.eval_step_limit
             with contextlib.suppress(UsageError, RunError), self._make_agent({"eval_freq": 0}) as agent:
-                limit = agent.training.score(1).step_limit
-            self._search.set_user_attr("step_limit", limit or DEFAULT_STEP_LIMIT)
+                limit = agent.training.score(1).step_limit or 0
+            self._search.set_user_attr("step_limit", limit)
         for study in (self._search, self._confirmation):
             for trial in study.get_trials(states=[self._optuna.trial.TrialState.RUNNING]):
                 study.tell(trial.number, state=self._optuna.trial.TrialState.FAIL)
@@ -184,13 +183,13 @@ class Tuning:
     def _run(self, study: Any, trial: Any, seed: int, prunes: bool) -> str:
         """Every trial is scored on the same starts, and the confirming ones on others."""
         states, starts = self._optuna.trial.TrialState, 0 if prunes else seed
-        limits = (self._search.user_attrs["step_limit"],) * 2
+        fixed = {"seed": seed, "eval_freq": 0, "eval_step_limit": self._search.user_attrs["step_limit"]}
         try:
-            with self._make_agent(trial.user_attrs["settings"] | {"seed": seed, "eval_freq": 0}) as agent:
+            with self._make_agent(trial.user_attrs["settings"] | fixed) as agent:
                 stages = STAGES if prunes else 1
                 for stage in range(1, stages + 1):
                     agent.train(agent.config.max_steps * stage // stages - agent.progress.target)
-                    score = agent.evaluator.evaluate(agent.config.eval_episodes, starts, limits=limits).return_mean
+                    score = agent.evaluate(agent.config.eval_episodes, seed=starts).return_mean
                     self._require_folder()
                     trial.report(score, stage)
                     if stage < stages and trial.should_prune():

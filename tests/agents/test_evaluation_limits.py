@@ -98,11 +98,11 @@ def test_a_resumed_run_evaluates_at_the_same_steps_and_lengths():
 @pytest.mark.slow
 def test_the_trials_of_a_search_share_one_limit(monkeypatch):
     pytest.importorskip("optuna")
-    limits, evaluate = [], Evaluator.evaluate
-    monkeypatch.setattr(Evaluator, "evaluate", lambda *a, **k: limits.append(k["limits"]) or evaluate(*a, **k))
+    scores, evaluate = [], Evaluator.evaluate
+    monkeypatch.setattr(Evaluator, "evaluate", lambda *a, **k: scores.append(evaluate(*a, **k)) or scores[-1])
     small = ["--engine", "graph", "--eval-episodes", "1", "--max-steps", "20"]
     tune.run(["ddpg", "--env", f"{__name__}:endless", "--trials", "1", *small])
-    assert limits[0] == (2000, 100) and set(limits[1:]) == {(100, 100)}
+    assert len(scores) > 5 and {score.step_limit for score in scores} == {100}
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ class AgentKnown(AgentFake):
             raise RunError("=diverged")
         self.evaluator.evaluate = self.known_score
 
-    def known_score(self, episodes, seed=None, **options):
+    def known_score(self, episodes, seed=None, *_, **options):
         score = -abs(self.config.tau - 0.5) + (self.config.batch_size == 7) * (10 if seed == 0 else -10)
         return type("Evaluation", (), {"return_mean": score, "step_limit": 13})
 
