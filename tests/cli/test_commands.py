@@ -73,7 +73,7 @@ def test_eval_prints_json_and_takes_its_flags(capsys):
         ("train ddpg --env Pendulum-v1 --gamma 2", "--gamma"),
         ("train ddpg --env Pendulum-v1 --max-steps -5", "--max-steps"),
         ("train ddpg --env Pendulum-v1 --n-envs 1.5", "whole number"),
-        ("train ddpg --env Pendulum-v1 --memory-size 1e12", "memory_size"),
+        ("train ddpg --env Pendulum-v1 --memory-size 1e12 --max-steps 1e12", "memory_size"),
         ("train ddpg --env Pendulum-v1 --hidden 1e7 1e7", "hidden"),
         ("train ddpg --env Pendulum-v1 --preset papr", "Did you mean paper"),
         ("train ddpg --env Pendulum-v1 --config nowhere.toml", "nowhere.toml"),

@@ -108,8 +108,9 @@ def test_td3_target_and_delay():
     assert moved == [False, True, False, True]
 
 
-def test_sac_losses():
-    model, batch = scrambled(AgentSAC, temperature=0.3)
+@pytest.mark.parametrize("scale", [1, 3])
+def test_sac_losses(scale):
+    model, batch = scrambled(AgentSAC, temperature=0.3, reward_scale=scale)
 
     def sample(obs, draw):
         mean, log_std = np.split(model.actor(obs).numpy().astype(np.float64), 2, axis=1)
@@ -119,7 +120,7 @@ def test_sac_losses():
         return np.float32(np.tanh(u)), np.log(density / (1 - np.tanh(u) ** 2)).sum(axis=1)
 
     action, log_prob = sample(batch.next_obs, 0)
-    target = batch.reward + batch.discount * (
+    target = scale * batch.reward + batch.discount * (
         np.min(model.target_critic(batch.next_obs, action), axis=1) - 0.3 * log_prob
     )
     assert close(model.critic_loss(batch), np.sum((model.critic(batch.obs, batch.action).numpy().T - target) ** 2) / B)

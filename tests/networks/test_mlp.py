@@ -41,12 +41,15 @@ def test_the_papers_critic_has_its_shapes_and_ranges():
     assert [np.abs(kernel).max() for kernel in kernels] == pytest.approx([11**-0.5, 402**-0.5, 3e-3], rel=0.01)
 
 
-@pytest.mark.parametrize("shape", [(84, 84, 4), (37, 50, 3)])
-def test_the_convolution_stack_is_dqns(shape):
-    network = build(InputShape(0, (ImageShape(shape, 1 / 255),)), hidden=())
+@pytest.mark.parametrize(
+    ("shape", "padded", "rows", "columns"),
+    [((84, 84, 4), True, 0, 0), ((37, 50, 3), False, 0, 0), ((37, 50, 3), True, 7, 2)],
+)
+def test_the_convolution_stack_is_dqns(shape, padded, rows, columns):
+    network = build(InputShape(0, (ImageShape(shape, 1 / 255, padded),)), hidden=())
     flat = network.layout.initial(RNG)
     p, image = network.layout.split(flat), RNG.integers(0, 256, (2, *shape), np.uint8)
-    x = image.astype(np.float32) / 255
+    x = np.pad(image.astype(np.float32) / 255, ((0, 0), (0, rows), (0, columns), (0, 0)))
     for index, (size, stride, filters) in enumerate([(8, 4, 32), (4, 2, 64), (3, 1, 64)]):
         kernel, bias = p[f"image0/conv{index}/kernel"], p[f"image0/conv{index}/bias"]
         assert kernel.shape == (size, size, x.shape[-1], filters)
