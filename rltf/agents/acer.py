@@ -24,7 +24,7 @@ from rltf.streams import RandomStreams
 
 # From the paper's experiments on MuJoCo.
 CONTINUOUS_DEFAULTS = {"truncation": 5.0, "average_decay": 0.995}
-ROUND_UPDATES = 5  # at least, on average, since a hand-over costs more than a small update
+ROUND_UPDATES = 5  # A round has at least this many on average, since a hand-over costs more than a small update.
 
 
 def acer_actions(space: spaces.Space) -> ActionSpec:
@@ -65,7 +65,7 @@ class ACERConfig(ACERSettings, PolicyGradientConfig):
 
     @property
     def held_rows(self) -> int:
-        """The newest rows that a round's writing leaves whole."""
+        """The number of newest rows that are safe from being overwritten during a round."""
         return max(math.ceil(math.ceil(self.memory_size / world().size) / self.n_envs), self.round_rows + self.n_steps)
 
 

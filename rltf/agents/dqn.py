@@ -29,11 +29,11 @@ class DQNConfig(DQNSettings, OffPolicyConfig, MaskSettings):
         return epsilon
 
     def defaults_for(self, observations: ObservationSpec, actions: ActionSpec) -> dict[str, Any]:
-        """The paper's network ends with the convolution stack's 512 features."""
+        """With only images, the paper's network has no hidden layer after the convolutions' 512 features."""
         return {"hidden": ()} if all(leaf.image_axes for leaf in observations.leaves) else {}
 
     def for_trained_policy(self) -> dict[str, Any]:
-        """It has a policy to act with, so epsilon starts where it would end."""
+        """Start epsilon at its final value, since a trained policy needs no random start."""
         return {"epsilon": as_schedule(self.epsilon, 1).value(1)}
 
     @property

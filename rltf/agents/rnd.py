@@ -38,8 +38,8 @@ class RNDConfig(RNDSettings, PPOConfig, EgoSettings):
     )
 
     def defaults_for(self, observations: ObservationSpec, actions: ActionSpec) -> dict[str, Any]:
-        pictures = any(leaf.image_axes for leaf in observations.leaves)
-        return super().defaults_for(observations, actions) | ({} if pictures else {"rnd_features": 64})
+        images = any(leaf.image_axes for leaf in observations.leaves)
+        return super().defaults_for(observations, actions) | ({} if images else {"rnd_features": 64})
 
 
 class RNDLearner(RolloutLearner):
@@ -57,7 +57,7 @@ class RNDLearner(RolloutLearner):
 
     @property
     def warming_up(self) -> bool:
-        """A run that starts from another's networks has its statistics too."""
+        """Whether the whitener still lacks statistics. With `load_model`, they come with the networks."""
         return self.model.whitener.count < (1 if self.config.load_model else self.config.warmup_steps)
 
     def can_learn(self, collector: Collector) -> bool:
@@ -157,10 +157,9 @@ class AgentRND(AgentPPO):
         return RNDExplorer(run, self.learner)
 
     def attention_maps(self, obs: Any, state: History = None) -> list[np.ndarray]:
-        """For each augmented convolution, [heads, height, width] or a batch of that. Each head's map sums to 1."""
+        """Return [heads, height, width] maps, or a batch, for each augmented convolution. Each map sums to 1."""
         if not self.config.attention:
             raise UsageError(f"this agent has no attention maps: it was made without {label('attention')}")
         stacks, single = self._stack(obs, state)
-        return [
-            maps.numpy()[0] if single else maps.numpy() for maps in self.model.attention_maps(self.actor.inputs(stacks))
-        ]
+        layers = self.model.attention_maps(self.actor.inputs(stacks))
+        return [maps.numpy()[0] if single else maps.numpy() for maps in layers]

@@ -281,7 +281,7 @@ def test_an_error_in_the_middle_of_a_rollout_ends_both_threads_and_training_can_
         ({"clip_range": 0}, "greater than 0"),
         ({"attention": True}, "attention .* needs pictures"),
         ({"attention_freq": 10}, "attention_freq .* no effect"),
-        ({"ego": True}, "ego .* a picture"),
+        ({"ego": True}, "ego .* an image"),
         ({"ego": True, "env": walk_for(AgentRND, Pictured)}, "needs locate"),
         ({"locate": lambda env: (0, 0)}, "locate has no effect"),
     ],

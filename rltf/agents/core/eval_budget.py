@@ -12,7 +12,7 @@ PAUSE = 5  # training steps that must follow each step of an evaluation episode 
 
 
 def step_limits(config: AgentConfig, progress: Progress) -> tuple[int, int]:
-    """The step limit that a run's own evaluation tries, and the one that it can afford if an episode outlasts that.
+    """Return the step limit that a periodic evaluation tries, and the shorter one for when an episode outlasts it.
 
     The second is at least twice the longest episode that has ended by itself. It grows by doubling, since scores that
     were cut at different limits cannot be compared. After one evaluation was cut short, it is the only limit.
@@ -29,9 +29,9 @@ def step_limits(config: AgentConfig, progress: Progress) -> tuple[int, int]:
 
 
 def account_for(evaluation: Evaluation, config: AgentConfig, progress: Progress) -> None:
-    """Note how long its episodes were. If they were cut short, pause the evaluations, unless `eval_freq` was set."""
+    """Record the longest episode. If episodes were cut short, pause the evaluations, unless `eval_freq` was set."""
     if not evaluation.cut_short:
         progress.longest_episode = max(progress.longest_episode, *evaluation.lengths)
     elif not config.eval_step_limit:
-        pauses = config.eval_freq == AgentConfig.model_fields["eval_freq"].default
+        pauses = config.eval_freq == type(config).model_fields["eval_freq"].default
         progress.next_eval = progress.step + pauses * PAUSE * evaluation.cut_short * max(evaluation.lengths)

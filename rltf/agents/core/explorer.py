@@ -17,7 +17,7 @@ from rltf.streams import RandomStreams
 
 @dataclass(frozen=True)
 class RunContext:
-    """What an explorer and a learner both work with."""
+    """The state of a run that the explorer and the learner share."""
 
     policy: Policy
     progress: Progress
@@ -27,7 +27,7 @@ class RunContext:
 
 
 class Explorer(Stateful, ABC):
-    """Attributes named in `saved` are checkpointed."""
+    """Chooses the actions of training. Attributes named in `saved` are checkpointed."""
 
     saved: tuple[str, ...] = ("rng", "pretrained")
     pretrained = False  # whether the policy was cloned, and so needs no random start
@@ -43,7 +43,7 @@ class Explorer(Stateful, ABC):
         """On the env thread: an episode has ended in this row of the store. `episode` is None if it was cut off."""
 
     def hand_over(self, rows: range, updates: int) -> None:
-        """After the learner's hand-over. `rows` are the round's, and `updates` counts those of the whole run."""
+        """Called after the learner's hand-over, with the round's rows and the run's total number of updates."""
 
     def statistics(self, reference: Frames | None) -> dict[str, float]:
         """Return numbers for the row being logged. `reference` is the learner's fixed batch, if it has one."""

@@ -27,9 +27,7 @@ class Learner(Stateful, ABC):
     """
 
     saved: tuple[str, ...] = ("updates",)
-    streamed_chunks = (
-        0  # of each round's own steps, which `collect` announces to `learn`; 0 if it trains on earlier data
-    )
+    streamed_chunks = 0  # Chunks of each rollout that are streamed to `learn`; 0 if it trains on earlier data.
     frozen = False
     reward_limit: RewardLimit | None = None  # if it caps outlying rewards
     reference: tuple[Frames, np.ndarray] | None = None  # stacks and actions, fixed at the start of training

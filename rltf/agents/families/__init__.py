@@ -1,1 +1,1 @@
-"""What several algorithms share: how they act, what they store, and when they learn."""
+"""The explorers, learners and base classes that several algorithms share."""

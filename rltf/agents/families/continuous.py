@@ -32,7 +32,7 @@ class NoiseSettings(Settings):
     )
     noise_sigma: Scheduled = setting(
         0.2,
-        "its deviation, where the action bounds are -1 and 1: a number or a schedule",
+        "standard deviation of that noise, where the action bounds are -1 and 1: a number or a schedule",
         needs={"action_noise": ["gaussian", "ou"]},
     )
     noise_theta: float = setting(
@@ -41,7 +41,7 @@ class NoiseSettings(Settings):
     noise_dt: float = setting(1.0, "time step of Ornstein-Uhlenbeck noise", gt=0, le=1, needs={"action_noise": ["ou"]})
     param_noise: bool = setting(False, "act with a perturbed actor, redrawn each episode")
     param_noise_spread: float = setting(
-        0.1, "deviation of that perturbation at first", gt=0, needs={"param_noise": [True]}
+        0.1, "initial standard deviation of that perturbation", gt=0, needs={"param_noise": [True]}
     )
     param_noise_distance: float = setting(
         0.1, "root-mean-square change of the actions that it adapts to", gt=0, lt=2, needs={"param_noise": [True]}
@@ -60,15 +60,11 @@ class NoisyExplorer(OffPolicyExplorer):
     ) -> None:
         super().__init__(config, run)
         assert isinstance(run.policy, TanhPolicy)
-        self._policy, self._actor, self._memory, self._batch_size = (
-            run.policy,
-            run.policy.actor,
-            memory,
-            config.batch_size,
-        )
+        self._policy, self._actor = run.policy, run.policy.actor
+        self._memory, self._batch_size = memory, config.batch_size
         self.noises = [noise, *(copy.deepcopy(noise) for _ in range(config.n_envs - 1))] if noise else []
-        for env, own in enumerate(self.noises):
-            own.bind(run.policy.actions.size, run.streams.generator("action noise", env))
+        for env, env_noise in enumerate(self.noises):
+            env_noise.bind(run.policy.actions.size, run.streams.generator("action noise", env))
         self._drawn: list[np.ndarray] = []
         self.param_noise = None
         if config.param_noise:
@@ -86,7 +82,7 @@ class NoisyExplorer(OffPolicyExplorer):
             actions = self._policy.own_actions(stacks, self.rng)
         if not self.noises:
             return actions
-        noise = np.array([own.sample(step) for own in self.noises[group.start : group.stop]], np.float32)
+        noise = np.array([noise.sample(step) for noise in self.noises[group.start : group.stop]], np.float32)
         self._drawn.append(noise)
         return np.minimum(np.maximum(actions + noise.reshape(len(actions), -1), _LOW), _HIGH)
 
@@ -123,7 +119,7 @@ class NoisyExplorer(OffPolicyExplorer):
         return super().state_dict() | noises
 
     def load_state_dict(self, state: Any) -> None:
-        """The kind of noise may have changed since, so each takes what there is for it."""
+        """Restore as much as applies, since a restore may change the kind of noise."""
         super().load_state_dict({name: state[name] for name in self.saved})
         for noise, saved in zip(self.noises, state["noises"], strict=False):
             noise.load_state_dict(saved)
@@ -135,8 +131,8 @@ class NoisyExplorer(OffPolicyExplorer):
         assert self.param_noise
         if env not in self._perturbed:
             self._perturbed[env] = self._perturb(self.param_noise.draws[env])
-        own = {name: stack[row : row + 1] for name, stack in stacks.items()}
-        return self._policy.own_actions(own, self.rng, self._perturbed[env])
+        stacks = {name: stack[row : row + 1] for name, stack in stacks.items()}
+        return self._policy.own_actions(stacks, self.rng, self._perturbed[env])
 
     def _perturb(self, draw: np.ndarray) -> Any:
         assert self.param_noise
@@ -144,6 +140,8 @@ class NoisyExplorer(OffPolicyExplorer):
 
 
 class ContinuousAgent(OffPolicyAgent):
+    """The base of DDPG, TD3 and SAC."""
+
     config_type = ContinuousConfig
     action_type = BoundedActions
     object_names = (*OffPolicyAgent.object_names, "actor_opt_conf", "critic_opt_conf", "action_noise")
@@ -154,12 +152,12 @@ class ContinuousAgent(OffPolicyAgent):
 
     def _make_noise(self) -> ExplorationNoise | None:
         config = self.config
-        if (own := self.setup.objects.get("action_noise")) is not None:
-            if not isinstance(own, ExplorationNoise):
+        if (given := self.setup.objects.get("action_noise")) is not None:
+            if not isinstance(given, ExplorationNoise):
                 raise UsageError(
-                    f"action_noise must be none, gaussian, ou or an rltf.exploration.ExplorationNoise, not {own!r}"
+                    f"action_noise must be none, gaussian, ou or an rltf.exploration.ExplorationNoise, not {given!r}"
                 )
-            return own
+            return given
         sigma = run_schedule(config.noise_sigma, config)
         if config.action_noise == "ou":
             return OrnsteinUhlenbeckNoise(sigma, config.noise_theta, config.noise_dt)

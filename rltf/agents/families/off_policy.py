@@ -1,4 +1,4 @@
-"""What agents that learn from replayed transitions share."""
+"""The config, learner, explorer and base class of agents that learn from replayed transitions."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from rltf.settings import Count, Scheduled, setting
 from rltf.spaces import Frames
 
 UPDATES_PER_ROUND = 50
-MOST_ROUND_STEPS = 200  # when they are not given
+MAX_ROUND_STEPS = 200  # unless `round_steps` is given
 REFERENCE_BATCH = 64
 
 
@@ -68,14 +68,14 @@ class OffPolicyConfig(AgentConfig):
 
     @property
     def target_period(self) -> int:
-        """Updates from one target update to the next."""
+        """The number of updates from one target update to the next."""
         return int(_exact(self.update_target_freq) / _exact(self.train_freq)) or self.own_target_period
 
     @property
     def round_rows(self) -> int:
         if self.realtime:
             return self.round_steps or max(self.memory_size // 4, 1)
-        steps = self.round_steps or min(UPDATES_PER_ROUND * self.train_freq, MOST_ROUND_STEPS)
+        steps = self.round_steps or min(UPDATES_PER_ROUND * self.train_freq, MAX_ROUND_STEPS)
         return math.ceil(steps / self.total_envs)
 
     @property
@@ -95,8 +95,9 @@ class ReplayLearner(Learner):
         super().__init__(config, model, memory, run, config.target_period)
         self.reward_limit, self.limit_covers_buffer = RewardLimit(config.clip_rewards), False  # Format 1 had no limit.
         self.owed = (0, 1)  # updates, as an exact fraction
-        self.draws = self.train_from = 0  # the latter is the step at which the buffer was last empty
-        self._prefetched: tuple[Any, tuple[Any, Any]] | None = None  # batches, after the store's version
+        self.draws = 0  # of batches for one TensorFlow call
+        self.train_from = 0  # the step at which the buffer was last empty
+        self._prefetched: tuple[Any, tuple[Any, Any]] | None = None  # the store's version, and batches drawn from it
         self._drawn_all = False
         self._results: list[tuple[UpdateResult, np.ndarray]] = []  # with the cells that each call drew
         self._beta = run_schedule(config.prioritized_beta, config)
@@ -107,14 +108,14 @@ class ReplayLearner(Learner):
         self._call_updates = math.ceil(per_round / math.ceil(per_round / max(MOST_CALL_BYTES // batch_bytes, 1)))
 
     def can_learn(self, collector: Collector) -> bool:
-        self.memory.publish()  # The hand-over has, unless the buffer was restored or cut since.
+        self.memory.publish()  # The buffer may have been restored or cut since the hand-over published it.
         self._drawn_all = False
         if self.memory.reader.reward_bounds != self.reward_limit.bounds:
             self.memory.reader.reward_bounds, self._prefetched = self.reward_limit.bounds, None
         return self.owed[0] >= self.owed[1] and self.memory.can_sample()
 
     def collect(self, collector: Collector, thread: TrainThread) -> None:
-        """With time to spare, also draw the next round's first batches, unless they depend on this one's priorities."""
+        """If the train thread is still busy afterwards, draw the next round's first batches, unless prioritised."""
         super().collect(collector, thread)
         if thread.busy and self._drawn_all and not self.config.prioritized:
             self.memory.publish()
@@ -173,7 +174,7 @@ class ReplayLearner(Learner):
         return row | super().statistics()
 
     def _draw_batches(self) -> tuple[Any, np.ndarray]:
-        """The batches are a function of the published buffer and the number of draws so far."""
+        """Draw the batches of one TensorFlow call. They depend only on the published buffer and on `draws`."""
         shape, rng = (self._call_updates, self.config.batch_size), self.run.streams.generator("sampling", self.draws)
         cells, batches = self.memory.sampler.draw(shape, rng, self._beta.value(self.run.progress.step))
         if draws := self.model.noise_draws:  # Drawn here, it is the same under every engine.

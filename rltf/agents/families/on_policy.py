@@ -1,4 +1,4 @@
-"""What agents that learn from their newest rollout share."""
+"""The config, learner and base class of agents that learn from their newest rollout."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ from rltf.settings import Count, setting
 from rltf.spaces import Frames
 
 IMAGES_PER_CHUNK = 128
-ROLLOUT_COPIES = 3  # of its stacks, at the peak: in pieces, joined, and in TensorFlow
+ROLLOUT_COPIES = 3  # A rollout's observations are held in chunks, concatenated, and in TensorFlow.
 
 
 class OnPolicyConfig(OnPolicySettings, PolicyGradientConfig):
@@ -65,11 +65,9 @@ class OnPolicyConfig(OnPolicySettings, PolicyGradientConfig):
 
     @classmethod
     def preset_for_instance(cls, preset: dict[str, Any], n_envs: int) -> dict[str, Any]:
-        """The rollout keeps its size."""
-        rows = (
-            {"n_steps": math.ceil(preset["n_steps"] * preset.get("n_envs", 1) / n_envs)} if "n_steps" in preset else {}
-        )
-        return super().preset_for_instance(preset, n_envs) | rows
+        """Adapt a preset to another number of environments, keeping the size of its rollout."""
+        size = preset.get("n_steps", 0) * preset.get("n_envs", 1)
+        return super().preset_for_instance(preset, n_envs) | ({"n_steps": math.ceil(size / n_envs)} if size else {})
 
     @property
     def test_count(self) -> int:
@@ -86,20 +84,20 @@ class OnPolicyConfig(OnPolicySettings, PolicyGradientConfig):
 
     @property
     def unroll(self) -> int | None:
-        """Steps in each of a minibatch's sequences, or None without recurrence."""
+        """The length of a minibatch's sequences, or None without recurrence."""
         rows = self.rollout_rows
         longest = math.ceil(rows / math.ceil(rows / (self.batch_size or rows)))
         return None if self.recurrent == "none" else min(self.sequence_length, rows) or longest
 
     @property
     def update_size(self) -> int:
-        """A whole rollout includes the padding of its last sequences."""
+        """The steps in one update. A whole rollout counts the padding of its last sequences."""
         length = self.unroll or 1
         return self.batch_size or math.ceil(self.rollout_rows / length) * length * (self.n_envs - self.test_envs)
 
 
 class RolloutResult(NamedTuple):
-    """What the train thread made of the rollout that starts at `row`."""
+    """The train thread's results for the rollout that starts at `row`."""
 
     row: int
     steps: EvaluatedSteps
@@ -111,7 +109,7 @@ class RolloutResult(NamedTuple):
 class RolloutLearner(PolicyGradientLearner):
     """A round is one rollout. The train thread evaluates its chunks as they come, and learns when the last is there.
 
-    With `overlap` it does both for the rollout before, and need not wait.
+    With `overlap` it evaluates and learns from the previous rollout instead, and need not wait.
 
     With `realtime` a round is an episode, and the train thread learns from the rollouts that are whole by its end:
     before the next episode starts, or else, with `overlap` or where the episode goes on, beside the next round.
@@ -123,11 +121,8 @@ class RolloutLearner(PolicyGradientLearner):
 
     def __init__(self, config: OnPolicyConfig, model: OnPolicyModel, memory: Memory, run: RunContext) -> None:
         super().__init__(config, model, memory, run)
-        self.frozen, self.shuffle_rng, self._rows = (
-            config.freeze,
-            run.streams.generator("shuffling"),
-            config.rollout_rows,
-        )
+        self.frozen, self._rows = config.freeze, config.rollout_rows
+        self.shuffle_rng = run.streams.generator("shuffling")
         if self.frozen:
             run.note("This run is frozen, so nothing learns; --no-freeze (freeze=False) trains it again.")
         self._trained_envs = np.arange(config.n_envs - config.test_envs)
@@ -205,7 +200,7 @@ class RolloutLearner(PolicyGradientLearner):
         return chunks[0] if len(chunks) == 1 else map_arrays(lambda *parts: np.concatenate(parts), *chunks)
 
     def _chunks(self, length: int) -> list[tuple[int, int]]:
-        """Vectors make one chunk: evaluating them takes less time than the threads would lose to the GIL."""
+        """Split rows into (start, stop) chunks. Vector observations get one, or the GIL would cost more."""
         rows = math.ceil(IMAGES_PER_CHUNK / self.config.n_envs) if self.encoder.shape.images else self._rows
         return list(itertools.pairwise([*range(0, length, rows), length]))
 
@@ -241,7 +236,7 @@ class RolloutLearner(PolicyGradientLearner):
 
 
 class OnPolicyAgent(PolicyGradientAgent):
-    """A subclass names its config and its model."""
+    """The base of agents such as PPO. A subclass names its config and its model."""
 
     config_type = OnPolicyConfig
     config: OnPolicyConfig

@@ -1,4 +1,4 @@
-"""What agents with a stochastic policy share: acting with it, and storing what learning needs to know of that."""
+"""The parts that PPO, RND and ACER share: they sample a stochastic policy and store what it predicted."""
 
 from __future__ import annotations
 
@@ -23,9 +23,9 @@ from rltf.spaces import STATE, ActionSpec, Frames, ObservationSpec, any_actions
 @with_defaults(log_freq=20_000, save_freq=100_000, eval_freq=100_000)
 class PolicyGradientConfig(PolicyGradientSettings, AgentConfig, MaskSettings):
     def defaults_for(self, observations: ObservationSpec, actions: ActionSpec) -> dict[str, Any]:
-        """Pictures get DQN's network, and if there is nothing else, both heads follow its 512 features."""
-        pictures = [bool(leaf.image_axes) for leaf in observations.leaves]
-        return ({"activation": "relu"} if any(pictures) else {}) | ({"hidden": ()} if all(pictures) else {})
+        """Images get DQN's network. If there is nothing else, both heads follow its 512 features directly."""
+        images = [bool(leaf.image_axes) for leaf in observations.leaves]
+        return ({"activation": "relu"} if any(images) else {}) | ({"hidden": ()} if all(images) else {})
 
 
 class StochasticExplorer(Explorer):
@@ -43,6 +43,8 @@ class StochasticExplorer(Explorer):
 
 
 class PolicyGradientLearner(Learner):
+    """Learns from each stored row in order. `rows_learned` is the first row that it has not used."""
+
     saved: tuple[str, ...] = (*Learner.saved, "rows_learned")
     config: PolicyGradientConfig
     model: PolicyGradientModel

@@ -1,1 +1,1 @@
-"""What only RND has besides its model: the ego view, and the record of what it has discovered."""
+"""RND's ego view, and its record of what a run has discovered."""

@@ -1,4 +1,4 @@
-"""What an exploring run has reached so far, and recordings of the episodes that reached it."""
+"""Tracks the best return and the places that a run has reached, and records the episodes that reached them."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class Discoveries(Stateful):
         self.visited: dict[str, set[Any]] = {}
 
     def add(self, episode: Episode) -> bool:
-        """Whether the episode has the best return so far, or has visited something new."""
+        """Take in an episode, and return whether it has the best return so far, or has visited something new."""
         news = self.best is None or episode.return_ > self.best
         if news:
             self.best = episode.return_

@@ -1,4 +1,4 @@
-"""A second view of a picture, cropped around the agent."""
+"""A second view of an image, cropped around the agent."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -58,16 +58,16 @@ class EgoSettings(EnvSettings):
 class EgoView(gymnasium.ObservationWrapper):
     """Observations become {"frame": as before, "ego": the crop, resized to 30x51}. Past the edge, a crop is black.
 
-    `locate` takes the environment, and gives a row and a column of its picture; in an Atari game, of the whole screen.
+    `locate` takes the environment, and gives a row and a column of its image; in an Atari game, of the whole screen.
     """
 
     def __init__(self, env: gymnasium.Env, locate: Locate | None = None, crop: tuple[int, ...] = (60, 102)) -> None:
         super().__init__(env)
         space: Any = env.observation_space
         if not (axes := find_image_axes(space)):
-            raise UsageError(f"{label('ego')} needs observations that are a picture, not {space}")
+            raise UsageError(f"{label('ego')} needs observations that are an image, not {space}")
         if locate is None and game_of(env) != "montezuma_revenge":
-            raise UsageError(f"{label('ego')} needs {label('locate')}, a function that finds the agent in the picture")
+            raise UsageError(f"{label('ego')} needs {label('locate')}, a function that finds the agent in the image")
         if locate is not None and not callable(locate):
             raise UsageError(f"locate must be a function or module:function, not {locate!r}")
         self._locate, self._crop, self._axes = locate or locate_in_montezuma, crop, axes
@@ -83,15 +83,15 @@ class EgoView(gymnasium.ObservationWrapper):
 
     def observation(self, observation: Any) -> dict[str, Any]:
         if self._ale:
-            picture = self._ale.getScreenGrayscale()[..., None]
+            image = self._ale.getScreenGrayscale()[..., None]
         else:
-            picture = ImageTransform()(np.asarray(observation, self._dtype), self._axes)
+            image = ImageTransform()(np.asarray(observation, self._dtype), self._axes)
         found = self._locate(self.env)
         if np.shape(found) != (2,) or not np.isfinite(found).all():
             raise UsageError(f"locate must give a row and a column, not {found!r}")
         rows, columns = (
             round(float(at)) - side // 2 + np.arange(side) for at, side in zip(found, self._crop, strict=True)
         )
-        inside = ((rows >= 0) & (rows < len(picture)))[:, None] & (columns >= 0) & (columns < picture.shape[1])
-        crop = picture.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip") * inside[..., None]
+        inside = ((rows >= 0) & (rows < len(image)))[:, None] & (columns >= 0) & (columns < image.shape[1])
+        crop = image.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip") * inside[..., None]
         return {FRAME: observation, EGO: ImageTransform(VIEW_SIZE)(crop, (0, 1, 2))}
