@@ -35,7 +35,7 @@ class StepResult(NamedTuple):
     info: dict[str, Any]
 
 
-class Detour(NamedTuple):
+class ReplayFailure(NamedTuple):
     """Why an environment's episode could not be replayed, and whether it therefore starts a new one."""
 
     reason: str
@@ -108,7 +108,7 @@ class EnvBatch(ABC):
     def complete(self, actions: np.ndarray, group: range) -> list[StepResult | None]:
         """Finish the step that `start` began with these actions."""
         try:
-            effects = self._step(actions, group)
+            results = self._step(actions, group)
             self.observations.check(frames := self.frames_of(group))
         except RunError as error:
             raise RunError(f"at step {self.steps + 1}, {error}") from None
@@ -116,17 +116,17 @@ class EnvBatch(ABC):
         if self._until_bounds < 0:
             self._until_bounds = BOUNDS_PERIOD - 1
             self.notes = self.observations.out_of_bounds(frames) | self.notes
-        for index, effect in enumerate(effects, group.start):
-            if effect is None:
+        for index, result in enumerate(results, group.start):
+            if result is None:
                 continue
-            if not math.isfinite(effect.reward):
-                raise RunError(f"at step {self.steps + 1}, the reward of environment {index} is {effect.reward}")
+            if not math.isfinite(result.reward):
+                raise RunError(f"at step {self.steps + 1}, the reward of environment {index} is {result.reward}")
             self.steps += 1
-            self._returns[index] += effect.reward
+            self._returns[index] += result.reward
             self.lengths[index] += 1
-            if effect.terminated or effect.truncated:
-                self.finish(index, effect.info)
-        return effects
+            if result.terminated or result.truncated:
+                self.finish(index, result.info)
+        return results
 
     def finish(self, index: int, info: dict[str, Any]) -> None:
         """End an environment's episode."""
@@ -156,20 +156,20 @@ class EnvBatch(ABC):
             "members": self._snapshot(),
         }
 
-    def resume(self, state: State, streams: RandomStreams, replay: bool) -> dict[int, Detour]:
+    def resume(self, state: State, streams: RandomStreams, replay: bool) -> dict[int, ReplayFailure]:
         """Go back to `state`. Returns the environments that could not be replayed to it."""
         self.steps, self._returns = state["steps"], list(state["returns"])
         self.lengths, self._ended = list(state["lengths"]), list(state["ended"])
         with self.own_random():
-            detours = self._recover(state["members"], replay)
+            failures = self._recover(state["members"], replay)
         self._random = state["random"]
-        lost = [index for index, detour in detours.items() if detour.restarts]
+        lost = [index for index, failure in failures.items() if failure.restarts]
         self._seed({index: streams.seed("env", index) for index in lost})
         for index in lost:
             self._drop_episode(index)
         for name, frame in self.frames.items():
             frame[:] = state["frames"][name]
-        return detours
+        return failures
 
     def _drop_episode(self, index: int) -> None:
         self._returns[index], self.lengths[index] = 0.0, 0
@@ -204,7 +204,7 @@ class EnvBatch(ABC):
                     wrapper.load_state_dict(copy.deepcopy(states[name]))
 
     @contextlib.contextmanager
-    def visiting(self, wrapper_states: State) -> Iterator[None]:
+    def using_wrapper_states(self, wrapper_states: State) -> Iterator[None]:
         """Give wrappers of these classes these states for a while, and then put every `state_dict` back."""
         parts = [part for env in self.envs for part in stateful_parts(env)]
         before = copy_states(parts)
@@ -257,7 +257,7 @@ class EnvBatch(ABC):
     def _snapshot(self) -> Any: ...
 
     @abstractmethod
-    def _recover(self, snapshot: Any, replay: bool) -> dict[int, Detour]: ...
+    def _recover(self, snapshot: Any, replay: bool) -> dict[int, ReplayFailure]: ...
 
 
 def split_evenly(count: int, parts: int) -> list[range]:

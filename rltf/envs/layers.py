@@ -12,7 +12,7 @@ from rltf.state import GENERATORS, State, by_class_name, get_state, is_stateful
 _RETURN = "discounted_reward"  # of a single environment's NormalizeReward
 
 
-class Normalizing:
+class NormalizerState:
     """The state of NormalizeObservation, NormalizeReward and VecNormalize, which have no `state_dict`."""
 
     def __init__(self, layer: Any) -> None:
@@ -39,13 +39,13 @@ def layers_of(env: Any) -> list[Any]:
 
 def stateful_parts(env: Any) -> list[Any]:
     """For each layer that has state, what gives and takes it."""
-    return [_keeper(layer) for layer in layers_of(env) if has_state(layer)]
+    return [_as_stateful(layer) for layer in layers_of(env) if has_state(layer)]
 
 
 def shared_wrappers(env: Any) -> dict[str, Any]:
     """The same by class name, for the wrappers whose state means something to another environment."""
     wrappers = (layer for layer in layers_of(env)[:-1] if has_state(layer) and not isinstance(layer, Emulator))
-    return {name: _keeper(layer) for name, layer in by_class_name(wrappers).items()}
+    return {name: _as_stateful(layer) for name, layer in by_class_name(wrappers).items()}
 
 
 def normalizers_among(states: State) -> State:
@@ -75,8 +75,8 @@ def has_state(layer: Any) -> bool:
     return is_stateful(layer) or bool(_running_statistics(layer))
 
 
-def _keeper(layer: Any) -> Any:
-    return layer if is_stateful(layer) else Normalizing(layer)
+def _as_stateful(layer: Any) -> Any:
+    return layer if is_stateful(layer) else NormalizerState(layer)
 
 
 def _running_statistics(layer: Any) -> dict[str, Any]:

@@ -58,7 +58,7 @@ class ApiAdapter:
     """
 
     def __init__(self, holder: Any, methods: set[str]) -> None:
-        vars(self).update(adapted=holder.env, _holder=holder, _methods=methods, _unproven=set(methods))
+        vars(self).update(adapted=holder.env, _holder=holder, _methods=methods, _unverified=set(methods))
 
     @classmethod
     def insert(cls, holder: Any) -> None:
@@ -71,18 +71,18 @@ class ApiAdapter:
         if not _has_info(result, self.adapted.observation_space):
             return (result, {}) if "reset" in self._methods else result
         if _takes(self.adapted, "seed") and _takes(self.adapted, "options"):
-            self._prove("reset")
+            self._mark_verified("reset")
         return result
 
     def step(self, *args: Any, **kwargs: Any) -> Any:
         result = self.adapted.step(*args, **kwargs)
         if (converted := _five_results(result) if "step" in self._methods else result) is result:
-            self._prove("step")
+            self._mark_verified("step")
         return converted
 
-    def _prove(self, method: str) -> None:
-        self._unproven.discard(method)
-        if not self._unproven:
+    def _mark_verified(self, method: str) -> None:
+        self._unverified.discard(method)
+        if not self._unverified:
             self._holder.env = self.adapted
 
     def __getattr__(self, name: str) -> Any:

@@ -37,7 +37,7 @@ def check_module_name(name: str) -> str:
     return name
 
 
-def _reach_working_directory(package: str) -> None:
+def _add_working_directory(package: str) -> None:
     """Put the working directory on `sys.path` if it holds this package, which may then import its neighbours.
 
     It comes last, so that no file in it can stand in for an installed package. The exception is the user's own copy
@@ -57,7 +57,7 @@ def _reach_working_directory(package: str) -> None:
 
 def import_module(name: str) -> ModuleType:
     """Import a user's module, which may lie in the working directory."""
-    _reach_working_directory(check_module_name(name).partition(".")[0])
+    _add_working_directory(check_module_name(name).partition(".")[0])
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:

@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from rltf.envs.attributes import Attributes
-from rltf.envs.base import Detour, StepResult
+from rltf.envs.base import ReplayFailure, StepResult
 from rltf.envs.box2d import renew_world
 from rltf.envs.episodes import as_reward, require_order
 from rltf.envs.global_streams import GlobalStreams, may_draw
@@ -30,7 +30,7 @@ from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, se
 
 # An episode that outgrows either limit drops its journal.
 LONGEST_REPLAY = 100_000
-MOST_ACTION_BYTES = 2**22
+MAX_ACTION_BYTES = 2**22
 _OUTCOME = struct.Struct("d??")
 
 
@@ -53,7 +53,7 @@ class ReplayableEnv:
         self.time_limit = settings.max_episode_steps or sure_time_limit(self._layers)
         self._last_step = settings.max_episode_steps or sys.maxsize  # even if a wrapper drops the truncation
         action_bytes = np.dtype(env.action_space.dtype).itemsize * math.prod(env.action_space.shape or ())
-        self._longest = min(LONGEST_REPLAY, MOST_ACTION_BYTES // max(action_bytes, 1))
+        self._longest = min(LONGEST_REPLAY, MAX_ACTION_BYTES // max(action_bytes, 1))
         self._start: State | None = None
         self._length: int
         self._actions: bytearray
@@ -116,21 +116,21 @@ class ReplayableEnv:
             "now": self._capture(),
         }
 
-    def recover(self, snapshot: State, replay: bool) -> Detour | None:
+    def recover(self, snapshot: State, replay: bool) -> ReplayFailure | None:
         """Go back to a snapshot: by replay, or failing that through the `state_dict`s alone."""
-        detour = None
+        failure = None
         if snapshot["start"] is not None:
             if not replay:
-                detour = Detour("a realtime run never replays actions")
+                failure = ReplayFailure("a realtime run never replays actions")
             elif lost := sorted(set(snapshot["unsaved"]) - set(self.attributes.unsaved)):
-                detour = Detour(f"what set_attr gave to {', '.join(lost)} is not plain data, and was not saved")
+                failure = ReplayFailure(f"what set_attr gave to {', '.join(lost)} is not plain data, and was not saved")
             elif reason := self._replay(snapshot):
-                detour = Detour(reason, restarts=not self._self_contained())
-                if not detour.restarts:
-                    self._adopt(snapshot)
+                failure = ReplayFailure(reason, restarts=not self._self_contained())
+                if not failure.restarts:
+                    self._restore_journal(snapshot)
         self._apply(snapshot["now"])
         self.seed = snapshot["seed"]
-        return detour
+        return failure
 
     def _seed_streams(self, seed: int) -> None:
         for space, own in zip(self._spaces, self._streams.seed(seed, len(self._spaces)), strict=True):
@@ -172,7 +172,7 @@ class ReplayableEnv:
         *wrappers, core = self._layers
         return is_stateful(core) and all(has_state(layer) or type(layer) in known for layer in wrappers)
 
-    def _adopt(self, snapshot: State) -> None:
+    def _restore_journal(self, snapshot: State) -> None:
         self.seed = 0
         self.reset()
         self._start, self._length, self._changes = snapshot["start"], snapshot["length"], dict(snapshot["changes"])

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from rltf.envs.base import Detour, EnvBatch, StepResult
+from rltf.envs.base import EnvBatch, ReplayFailure, StepResult
 from rltf.envs.replayable import ReplayableEnv
 from rltf.envs.settings import EnvSettings
 from rltf.errors import UsageError
@@ -73,8 +73,8 @@ class SerialEnvs(EnvBatch):
     def _snapshot(self) -> Any:
         return [member.snapshot() for member in self._members]
 
-    def _recover(self, snapshot: Any, replay: bool) -> dict[int, Detour]:
+    def _recover(self, snapshot: Any, replay: bool) -> dict[int, ReplayFailure]:
         if not isinstance(snapshot, list):
-            return dict.fromkeys(range(self.count), Detour("it was saved from a vector environment"))
-        detours = [member.recover(saved, replay) for member, saved in zip(self._members, snapshot, strict=True)]
-        return {index: detour for index, detour in enumerate(detours) if detour}
+            return dict.fromkeys(range(self.count), ReplayFailure("it was saved from a vector environment"))
+        failures = [member.recover(saved, replay) for member, saved in zip(self._members, snapshot, strict=True)]
+        return {index: failure for index, failure in enumerate(failures) if failure}

@@ -17,7 +17,7 @@ from gymnasium import spaces
 
 from rltf.envs.layers import layers_of
 from rltf.envs.names import added_specs, import_module, register_specs
-from rltf.envs.reach import Reach
+from rltf.envs.reachable import ReachableState
 from rltf.envs.recipe import Recipe
 from rltf.envs.serial import SerialEnvs
 from rltf.envs.worker_process import Worker
@@ -26,11 +26,11 @@ from rltf.spaces.structure import choice_counts, choice_starts
 from rltf.streams import RandomStreams
 
 TRIAL_STEPS = 1000  # at the most, in each episode of the trial
-PATIENCE_SECONDS = 60.0  # for each stage of the trial
+TIMEOUT_SECONDS = 60.0  # for each stage of the trial
 LARGEST_PICKLE = 100_000_000  # bytes
 
 
-class Blueprint:
+class PickledRecipe:
     """A recipe, pickled before it has made anything, since the script's variables that it uses go with it.
 
     Later they may hold a world in mid-episode, or a flag that says the process already has its one simulator.
@@ -38,7 +38,7 @@ class Blueprint:
 
     def __init__(self, recipe: Recipe) -> None:
         self._imports, self._specs, self._pickled = recipe.settings.imports, added_specs(), b""
-        with contextlib.suppress(Exception), _Bounded() as file:
+        with contextlib.suppress(Exception), _BoundedBuffer() as file:
             cloudpickle.dump(recipe, file)
             self._pickled = file.getvalue()
         self.portable = bool(self._pickled) and os.name == "posix"
@@ -51,25 +51,25 @@ class Blueprint:
         return pickle.loads(self._pickled)
 
 
-class _Bounded(io.BytesIO):
+class _BoundedBuffer(io.BytesIO):
     def write(self, data: Any) -> int:
         if self.tell() + memoryview(data).nbytes > LARGEST_PICKLE:
             raise OverflowError
         return super().write(data)
 
 
-def try_copies(blueprint: Blueprint) -> tuple[bool, str]:
+def try_copies(pickled: PickledRecipe) -> tuple[bool, str]:
     """Whether each copy needs a process of its own, and what to tell the user of the trial."""
     tried = "To see whether copies share a world, two played a few episodes at random in another process."
     with contextlib.ExitStack() as stack, contextlib.suppress(Exception, SystemExit):
-        if blueprint.portable:
+        if pickled.portable:
             worker = Worker("the process that tries two copies", quiet=True)
             stack.callback(worker.join)
-            stack.callback(worker.dismiss)
-            if not worker.answer(worker.ask(_play_alone, blueprint), PATIENCE_SECONDS):
+            stack.callback(worker.request_exit)
+            if not worker.answer(worker.ask(_play_alone, pickled), TIMEOUT_SECONDS):
                 return False, ""
             with contextlib.suppress(Exception, SystemExit):
-                return worker.answer(worker.ask(_is_disturbed), PATIENCE_SECONDS), tried
+                return worker.answer(worker.ask(_is_disturbed), TIMEOUT_SECONDS), tried
             return True, tried
     return False, "The environment could not be tried in another process, so its copies are taken to be independent."
 
@@ -77,38 +77,38 @@ def try_copies(blueprint: Blueprint) -> tuple[bool, str]:
 # These run in the worker.
 
 
-def _play_alone(held: dict[str, Any], blueprint: Blueprint) -> bool:
+def _play_alone(state: dict[str, Any], pickled: PickledRecipe) -> bool:
     """Returns False, without a step, if the environment has nothing to share."""
-    held["recipe"], held["made"] = dataclasses.replace(blueprint.open(), render_mode=""), []
-    held["first"] = _add_copy(held)
-    if Reach(layers_of(held["made"][0])).private:
+    state["recipe"], state["made"] = dataclasses.replace(pickled.open(), render_mode=""), []
+    state["first"] = _add_copy(state)
+    if ReachableState(layers_of(state["made"][0])).private:
         return False
-    held["alone"] = _episode(held["first"], seed=0)
+    state["alone"] = _episode(state["first"], seed=0)
     return True
 
 
-def _is_disturbed(held: dict[str, Any]) -> bool:
+def _is_disturbed(state: dict[str, Any]) -> bool:
     """If a second copy may have changed what the first can reach, only an exact repeat clears it. Noise does not."""
-    reach = Reach(layers_of(held["made"][0]))
-    second = _add_copy(held)
+    reachable = ReachableState(layers_of(state["made"][0]))
+    second = _add_copy(state)
     _episode(second, seed=1, steps=3)
-    moved = reach.has_changed()
+    moved = reachable.has_changed()
     _episode(second, seed=2)
     second.restart(RandomStreams(1))
-    suspect = moved or bool(reach.simulators) or reach.has_changed()
-    return suspect and _episode(held["first"], seed=0, beside=second) != held["alone"]
+    suspect = moved or bool(reachable.simulators) or reachable.has_changed()
+    return suspect and _episode(state["first"], seed=0, beside=second) != state["alone"]
 
 
-def _add_copy(held: dict[str, Any]) -> SerialEnvs:
-    recipe = held["recipe"]
-    held["made"].append(recipe.member(len(held["made"])))
-    return SerialEnvs(held["made"][-1:], RandomStreams(0), recipe.settings, owned=True)
+def _add_copy(state: dict[str, Any]) -> SerialEnvs:
+    recipe = state["recipe"]
+    state["made"].append(recipe.member(len(state["made"])))
+    return SerialEnvs(state["made"][-1:], RandomStreams(0), recipe.settings, owned=True)
 
 
 def _episode(envs: SerialEnvs, seed: int, steps: int = TRIAL_STEPS, beside: SerialEnvs | None = None) -> list[Any]:
     """The observations' hashes, rewards and ends of one episode of random actions."""
     history: list[Any] = []
-    with envs.visiting({}):
+    with envs.using_wrapper_states({}):
         envs.restart(RandomStreams(seed))
         while not history or (envs.lengths[0] and len(history) < steps):
             envs.observe()
@@ -126,5 +126,5 @@ def _step_at_random(envs: SerialEnvs, seed: int) -> tuple[Any, ...]:
         rng, masks = space.np_random, np.split(frames[MASK][0], choice_starts(choice_counts(space))[1:])
         action = np.reshape([rng.choice(np.flatnonzero(mask)) for mask in masks], space.shape)
         action = action if isinstance(space, spaces.MultiBinary) else action + space.start
-    (effect,) = envs.step(np.array([action], space.dtype))
-    return effect and effect[:3], *(hash(frame.tobytes()) for frame in frames.values())
+    (result,) = envs.step(np.array([action], space.dtype))
+    return result and result[:3], *(hash(frame.tobytes()) for frame in frames.values())

@@ -13,11 +13,11 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from rltf.envs.base import EnvBatch
 from rltf.envs.layers import layers_of
 from rltf.envs.names import added_specs, find_env, find_wrapper, import_module, register_specs
-from rltf.envs.reach import Reach
+from rltf.envs.reachable import ReachableState
 from rltf.envs.recipe import Recipe, is_instance
 from rltf.envs.serial import SerialEnvs
 from rltf.envs.settings import EnvSettings
-from rltf.envs.sharing import Blueprint, try_copies
+from rltf.envs.sharing import PickledRecipe, try_copies
 from rltf.envs.vector import VectorEnvs
 from rltf.envs.workers import WorkerEnvs
 from rltf.errors import UsageError, label
@@ -32,19 +32,19 @@ _RENDER_MODES = {
 }
 
 
-class _Resident(NamedTuple):
+class _LocalEnvs(NamedTuple):
     source: "EnvSource"
     maker: Any
-    claims_process: bool  # whether it uses a compiled simulator, or making it changed something outside it
+    needs_own_process: bool  # whether it uses a compiled simulator, or making it changed something outside it
 
 
 # The environments in this process that another copy might disturb.
-_residents: weakref.WeakKeyDictionary[EnvBatch, _Resident] = weakref.WeakKeyDictionary()
+_local_envs: weakref.WeakKeyDictionary[EnvBatch, _LocalEnvs] = weakref.WeakKeyDictionary()
 
 
 def close_envs(envs: EnvBatch) -> None:
     """Close them, so that they no longer count as being in this process."""
-    _residents.pop(envs, None)
+    _local_envs.pop(envs, None)
     with contextlib.suppress(SystemExit):  # Some end `close` with sys.exit, which would hide a failed run's error.
         envs.close()
 
@@ -58,7 +58,7 @@ class EnvSource:
     def __init__(self, settings: EnvSettings, objects: Mapping[str, Any]) -> None:
         self._given = {name: objects.get(name, getattr(settings, name)) for name in EnvSettings.model_fields}
         self._settings, self._objects = settings, objects
-        self._blueprints: dict[str, Blueprint | None] = {}
+        self._pickled_recipes: dict[str, PickledRecipe | None] = {}
         self._has_eval_env = self._given["eval_env"] != ""
 
     def training(self, streams: RandomStreams) -> EnvBatch:
@@ -81,10 +81,10 @@ class EnvSource:
         try:
             return self._make("evaluation", streams, count=1, workers=0)
         except Exception as error:
-            training = next((envs for envs, resident in _residents.items() if resident.source is self), None)
+            training = next((envs for envs, local in _local_envs.items() if local.source is self), None)
             if training is None or isinstance(error, UsageError):
                 raise
-            if envs := self._apart("evaluation", streams, count=1):
+            if envs := self._in_own_processes("evaluation", streams, count=1):
                 return envs
             if self._has_eval_env or self._given["eval_env_kwargs"] or self._recipe("evaluation", streams).render_mode:
                 raise
@@ -95,43 +95,45 @@ class EnvSource:
         other = self._given["eval_env" if role == "training" else "env"]
         # The other role's environment may need an import that the user has not allowed yet.
         needs_import = self._has_eval_env and isinstance(other, str) and other not in gymnasium.registry
-        for each in ({role} if needs_import else _RENDER_MODES.keys()) - self._blueprints.keys():
+        for each in ({role} if needs_import else _RENDER_MODES.keys()) - self._pickled_recipes.keys():
             with contextlib.suppress(UsageError):  # It is raised again if that environment is ever needed.
-                self._blueprints[each] = _blueprint(self._recipe(each, streams))
-        blueprint, residents = self._blueprints.get(role), [] if workers else list(_residents.values())
-        beside_others = any(each.source is not self and each.maker == recipe.maker for each in residents)
-        shared, note = try_copies(blueprint) if blueprint and (beside_others or 0 < workers < count) else (False, "")
-        shared = shared or any(each.source is self and each.claims_process for each in residents)
-        envs = self._apart(role, streams, count) if shared else None
-        envs = envs or (_in_workers(recipe) if workers else self._here(role, recipe, count, tried=beside_others))
-        return _noting(envs, note)
+                self._pickled_recipes[each] = _pickle_recipe(self._recipe(each, streams))
+        pickled, local = self._pickled_recipes.get(role), [] if workers else list(_local_envs.values())
+        beside_others = any(each.source is not self and each.maker == recipe.maker for each in local)
+        shared, note = try_copies(pickled) if pickled and (beside_others or 0 < workers < count) else (False, "")
+        shared = shared or any(each.source is self and each.needs_own_process for each in local)
+        envs = self._in_own_processes(role, streams, count) if shared else None
+        envs = envs or (
+            _in_workers(recipe) if workers else self._make_locally(role, recipe, count, tried=beside_others)
+        )
+        return _with_note(envs, note)
 
-    def _here(self, role: str, recipe: Recipe, count: int, tried: bool) -> EnvBatch:
+    def _make_locally(self, role: str, recipe: Recipe, count: int, tried: bool) -> EnvBatch:
         """Make the environments in this process, unless they would share a world with each other."""
-        blueprint = self._blueprints.get(role)
-        outside = Reach([recipe.code()] if blueprint else [])
+        pickled = self._pickled_recipes.get(role)
+        outside = ReachableState([recipe.code()] if pickled else [])
         first, note = recipe.build(0), ""
         members = first.envs if type(first) is SyncVectorEnv else [first]
-        reach, copies = Reach(layers_of(members[0])), count if count > 1 else len(members)
-        claims_process = bool(reach.simulators) or outside.has_changed()
-        if blueprint and copies > 1 and not (tried or reach.private or isinstance(members[0], VectorEnv)):
-            shared, note = try_copies(blueprint)
-            if shared and (apart := self._apart(role, recipe.streams, copies)):
+        reachable, copies = ReachableState(layers_of(members[0])), count if count > 1 else len(members)
+        needs_own_process = bool(reachable.simulators) or outside.has_changed()
+        if pickled and copies > 1 and not (tried or reachable.private or isinstance(members[0], VectorEnv)):
+            shared, note = try_copies(pickled)
+            if shared and (separate := self._in_own_processes(role, recipe.streams, copies)):
                 getattr(first, "close", bool)()
-                return _noting(apart, note)
+                return _with_note(separate, note)
         envs = _in_this_process(recipe, first, count)
-        if not reach.private:
-            _residents[envs] = _Resident(self, recipe.maker, claims_process)
-        return _noting(envs, note)
+        if not reachable.private:
+            _local_envs[envs] = _LocalEnvs(self, recipe.maker, needs_own_process)
+        return _with_note(envs, note)
 
-    def _apart(self, role: str, streams: RandomStreams, count: int) -> EnvBatch | None:
+    def _in_own_processes(self, role: str, streams: RandomStreams, count: int) -> EnvBatch | None:
         """Each environment in a process of its own, or None if they cannot be made there."""
-        if (blueprint := self._blueprints.get(role)) and blueprint.portable:
+        if (pickled := self._pickled_recipes.get(role)) and pickled.portable:
             require_memory(WORKER_BYTES * count, "a process for each environment", f"lower {label('n_envs')}")
             settings = self._settings.model_copy(update={"n_envs": count, "env_workers": count})
             with contextlib.suppress(Exception):
-                return _noting(
-                    WorkerEnvs(functools.partial(_make_alone, blueprint, streams), streams, settings),
+                return _with_note(
+                    WorkerEnvs(functools.partial(_make_alone, pickled, streams), streams, settings),
                     f"Copies of the environment may share a world, so each {role} environment has its own process. "
                     "What the script changes in its own variables from now on does not reach them.",
                 )
@@ -151,14 +153,14 @@ class EnvSource:
         return Recipe(maker, keywords, render, wrappers, self._settings, streams)
 
 
-def _blueprint(recipe: Recipe) -> Blueprint | None:
+def _pickle_recipe(recipe: Recipe) -> PickledRecipe | None:
     """None where copies are never tried: an instance, hardware, and Gymnasium's own tasks."""
     spec = gymnasium.registry.get(recipe.maker) if isinstance(recipe.maker, str) else None
     known = spec is not None and str(spec.entry_point).startswith(("gymnasium.envs.", "ale_py."))
-    return None if known or is_instance(recipe.maker) or recipe.settings.on_hardware else Blueprint(recipe)
+    return None if known or is_instance(recipe.maker) or recipe.settings.on_hardware else PickledRecipe(recipe)
 
 
-def _noting(envs: EnvBatch, note: str) -> EnvBatch:
+def _with_note(envs: EnvBatch, note: str) -> EnvBatch:
     if note:
         envs.notes[SHARING] = f"{note} {envs.notes.get(SHARING, '')}".strip()
     return envs
@@ -205,6 +207,6 @@ def _make_share(recipe: Recipe, specs: list[bytes], share: range) -> list[gymnas
     return list(map(recipe.wrap, members))
 
 
-def _make_alone(blueprint: Blueprint, streams: RandomStreams, share: range) -> list[gymnasium.Env]:
+def _make_alone(pickled: PickledRecipe, streams: RandomStreams, share: range) -> list[gymnasium.Env]:
     """In a worker: the one environment with this index."""
-    return [dataclasses.replace(blueprint.open(), streams=streams).member(share.start)]
+    return [dataclasses.replace(pickled.open(), streams=streams).member(share.start)]

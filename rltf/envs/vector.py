@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import iterate
 
 from rltf.envs.attributes import Attributes
-from rltf.envs.base import Detour, EnvBatch, StepResult
+from rltf.envs.base import EnvBatch, ReplayFailure, StepResult
 from rltf.envs.episodes import as_reward, require_order
 from rltf.envs.global_streams import GlobalStreams
 from rltf.envs.layers import copy_states, layers_of, load_states, stateful_parts
@@ -92,15 +92,15 @@ class VectorEnvs(EnvBatch):
             for results in zip(rewards, terminated, truncated, strict=True):
                 require_order(*results)
         self._first = self._rows(batch, infos)
-        effects: list[StepResult | None] = []
+        results: list[StepResult | None] = []
         for index, (observation, info) in enumerate(self._first):
             if terminated[index] or truncated[index]:
                 observation, info = self._ending(observation, info)
             self.observations.write(observation, info, self.frames, index, terminated[index])
-            effect = StepResult(as_reward(rewards[index]), bool(terminated[index]), bool(truncated[index]), info)
-            effects.append(None if index in self._resetting else effect)
+            result = StepResult(as_reward(rewards[index]), bool(terminated[index]), bool(truncated[index]), info)
+            results.append(None if index in self._resetting else result)
         self._resetting = set()
-        return effects
+        return results
 
     def _ending(self, observation: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """An episode's last observation and info, which must be where the declared mode has them."""
@@ -131,13 +131,13 @@ class VectorEnvs(EnvBatch):
         snapshot = {"started": self.steps > 0, "states": copy_states(stateful_parts(self.env))}
         return snapshot | ({"attributes": assigned} if (assigned := self._attributes.state_dict()) else {})
 
-    def _recover(self, snapshot: Any, replay: bool) -> dict[int, Detour]:
+    def _recover(self, snapshot: Any, replay: bool) -> dict[int, ReplayFailure]:
         if isinstance(snapshot, dict):
             load_states(stateful_parts(self.env), snapshot["states"])
             self._attributes.load_state_dict(snapshot.get("attributes", {}))
             if not snapshot["started"]:
                 return {}
-        return dict.fromkeys(range(self.count), Detour("this kind of vector environment cannot be replayed"))
+        return dict.fromkeys(range(self.count), ReplayFailure("this kind of vector environment cannot be replayed"))
 
 
 class _GlobalSeed(int):

@@ -54,7 +54,7 @@ class Worker:
         _workers.add(self)
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> int:
-        """Have it call `function(held, *arguments)`, where `held` is a dict that lasts as long as it does."""
+        """Have it call `function(state, *arguments)`, where `held` is a dict that lasts as long as it does."""
         try:
             request = cloudpickle.dumps((function, arguments))
         except (TypeError, pickle.PicklingError) as error:
@@ -78,7 +78,7 @@ class Worker:
             raise result from WorkerTraceback(f"in {self._name}:\n{trace}")
         return result
 
-    def dismiss(self) -> None:
+    def request_exit(self) -> None:
         """Have it close its environments and exit. One that is still busy after a moment is let go without that."""
         with contextlib.suppress(RunError, OSError):
             while self._answered < self._asked and self._connection.poll(GRACE_SECONDS):
@@ -91,9 +91,9 @@ class Worker:
         try:
             self._process.wait(timeout)
         finally:
-            self.let_go()
+            self.disconnect()
 
-    def let_go(self) -> None:
+    def disconnect(self) -> None:
         assert self._process.stdin
         self._connection.close()
         self._process.stdin.close()
@@ -103,43 +103,43 @@ class Worker:
             try:
                 self._answers[self._answered + 1] = self._connection.recv_bytes()
             except (EOFError, OSError):
-                self.let_go()
+                self.disconnect()
                 status = self._process.wait()
                 ending = f"of {signal.Signals(-status).name}" if status < 0 else f"with status {status}"
                 raise RunError(f"{self._name} has died {ending}") from None
             self._answered += 1
 
 
-def _let_go_of_all() -> None:
+def _disconnect_all() -> None:
     """A forked copy of the parent must not keep its workers alive."""
     for worker in _workers:
-        worker.let_go()
+        worker.disconnect()
 
 
 _workers: weakref.WeakSet[Worker] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go_of_all)
+    os.register_at_fork(after_in_child=_disconnect_all)
 
 
 def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)  # A simulator that it starts must not keep the connection open.
-    connection, held = Connection(descriptor), dict[str, Any]()
+    connection, state = Connection(descriptor), dict[str, Any]()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, lambda *_: None)  # A scheduler signals every process, and the run needs these to stop.
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         with contextlib.suppress(EOFError, ConnectionError):
             while request := connection.recv_bytes():
-                connection.send_bytes(_reply(request, held))
+                connection.send_bytes(_reply(request, state))
     finally:
-        for env in held.get("made", ()):
+        for env in state.get("made", ()):
             env.close()
 
 
-def _reply(request: bytes, held: dict[str, Any]) -> bytes:
+def _reply(request: bytes, state: dict[str, Any]) -> bytes:
     try:
         function, arguments = pickle.loads(request)
-        result = function(held, *arguments)
+        result = function(state, *arguments)
         with contextlib.suppress(Exception):  # Several times faster, and enough unless a class came from the script.
             return pickle.dumps((result, ""))
         try:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from rltf.envs.base import Detour, EnvBatch, StepResult, split_evenly
+from rltf.envs.base import EnvBatch, ReplayFailure, StepResult, split_evenly
 from rltf.envs.serial import SerialEnvs, require_same_spaces
 from rltf.envs.settings import EnvSettings
 from rltf.envs.worker_process import Worker
@@ -66,17 +66,17 @@ class WorkerEnvs(EnvBatch):
         self._everywhere(_method, lambda _: ("load_wrapper_states", states))
 
     @contextlib.contextmanager
-    def visiting(self, wrapper_states: State) -> Iterator[None]:
-        self._everywhere(_begin_visit, lambda _: (wrapper_states,))
+    def using_wrapper_states(self, wrapper_states: State) -> Iterator[None]:
+        self._everywhere(_enter_wrapper_states, lambda _: (wrapper_states,))
         try:
             yield
         finally:
             with contextlib.suppress(RunError):  # The step that found a worker dead has said so.
-                self._everywhere(_end_visit, lambda _: ())
+                self._everywhere(_exit_wrapper_states, lambda _: ())
 
     def close(self) -> None:
         for worker in self._workers:
-            worker.dismiss()
+            worker.request_exit()
         for worker in self._workers:
             worker.join()
 
@@ -99,19 +99,19 @@ class WorkerEnvs(EnvBatch):
 
     def _step(self, actions: np.ndarray, group: range) -> list[StepResult | None]:
         tickets = self._tickets.pop(group.start)
-        return [StepResult(*effect) for worker, ticket in tickets for effect in worker.answer(ticket)]
+        return [StepResult(*result) for worker, ticket in tickets for result in worker.answer(ticket)]
 
     def _snapshot(self) -> Any:
         return list(itertools.chain(*self._everywhere(_method, lambda _: ("_snapshot",))))
 
-    def _recover(self, snapshot: Any, replay: bool) -> dict[int, Detour]:
+    def _recover(self, snapshot: Any, replay: bool) -> dict[int, ReplayFailure]:
         def own(share: range) -> Any:
             return snapshot[share.start : share.stop] if isinstance(snapshot, list) else snapshot
 
         found = zip(
             self._workers.values(), self._everywhere(_method, lambda s: ("_recover", own(s), replay)), strict=True
         )
-        return {share[index]: detour for share, detours in found for index, detour in detours.items()}
+        return {share[index]: failure for share, failures in found for index, failure in failures.items()}
 
     def _everywhere(self, function: Callable[..., Any], arguments: Callable[[range], tuple[Any, ...]]) -> list[Any]:
         """Each worker's result of `function`, with the arguments for its share."""
@@ -134,42 +134,42 @@ def _shared(examples: Frames, file: int) -> Frames:
 # These run in the workers.
 
 
-def _make(held: Held, make: Callable[[range], list[Any]], share: range) -> list[tuple[Any, Any]]:
-    held["made"] = make(share)
-    return [(env.observation_space, env.action_space) for env in held["made"]]
+def _make(state: Held, make: Callable[[range], list[Any]], share: range) -> list[tuple[Any, Any]]:
+    state["made"] = make(share)
+    return [(env.observation_space, env.action_space) for env in state["made"]]
 
 
-def _host(held: Held, settings: EnvSettings, share: range, file: int) -> int | None:
-    first = held["made"][0]
+def _host(state: Held, settings: EnvSettings, share: range, file: int) -> int | None:
+    first = state["made"][0]
     frames = _shared(
         settings.observation_spec(first.observation_space, first.action_space).zeros(settings.n_envs), file
     )
     own = {name: frame[share.start : share.stop] for name, frame in frames.items()}
-    held["envs"] = SerialEnvs(held["made"], RandomStreams(0), settings, owned=True, frames=own)
+    state["envs"] = SerialEnvs(state["made"], RandomStreams(0), settings, owned=True, frames=own)
     threadpool_limits(1, "blas")  # as on the env thread, whose results it must repeat
-    return held["envs"].time_limit
+    return state["envs"].time_limit
 
 
-def _method(held: Held, name: str, *arguments: Any) -> Any:
-    return getattr(held["envs"], name)(*arguments)
+def _method(state: Held, name: str, *arguments: Any) -> Any:
+    return getattr(state["envs"], name)(*arguments)
 
 
-def _begin_visit(held: Held, wrapper_states: State) -> None:
-    held["visit"] = contextlib.ExitStack()
-    held["visit"].enter_context(held["envs"].visiting(wrapper_states))
+def _enter_wrapper_states(state: Held, wrapper_states: State) -> None:
+    state["stack"] = contextlib.ExitStack()
+    state["stack"].enter_context(state["envs"].using_wrapper_states(wrapper_states))
 
 
-def _end_visit(held: Held) -> None:
-    held.pop("visit").close()
+def _exit_wrapper_states(state: Held) -> None:
+    state.pop("stack").close()
 
 
-def _call(held: Held, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    return held["envs"].call(name, *args, **kwargs)
+def _call(state: Held, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    return state["envs"].call(name, *args, **kwargs)
 
 
-def _step(held: Held, actions: bytes, rows: range, keeps_infos: bool) -> list[tuple[Any, ...]]:
-    space = held["envs"].action_space
-    effects = held["envs"]._step(np.frombuffer(actions, space.dtype).reshape(-1, *space.shape).copy(), rows)
+def _step(state: Held, actions: bytes, rows: range, keeps_infos: bool) -> list[tuple[Any, ...]]:
+    space = state["envs"].action_space
+    results = state["envs"]._step(np.frombuffer(actions, space.dtype).reshape(-1, *space.shape).copy(), rows)
     return [
-        (*effect[:3], effect.info if keeps_infos or effect.terminated or effect.truncated else {}) for effect in effects
+        (*result[:3], result.info if keeps_infos or result.terminated or result.truncated else {}) for result in results
     ]

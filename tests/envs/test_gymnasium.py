@@ -52,7 +52,7 @@ def test_evaluation_normalises_with_trainings_statistics(env):
     training, evaluation = envs_of(env), envs_of(normalized)
     play(training, 30)
     learned = getattr(training.envs[0], "obs_rms", None) or training.envs[0].env.obs_rms
-    with evaluation.visiting(training.wrapper_states()):
+    with evaluation.using_wrapper_states(training.wrapper_states()):
         assert evaluation.get_attr("obs_rms")[0].mean.tolist() == learned.mean.tolist() != [0, 0]
         play(evaluation, 3)
     assert evaluation.get_attr("obs_rms")[0].mean.tolist() == [0, 0]

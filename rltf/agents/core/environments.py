@@ -12,7 +12,7 @@ from rltf.distributed import world
 from rltf.envs.atari import is_atari, is_emulated
 from rltf.envs.base import EnvBatch
 from rltf.envs.layers import layers_of
-from rltf.envs.reach import Reach
+from rltf.envs.reachable import ReachableState
 from rltf.envs.source import SHARING, EnvSource, close_envs
 from rltf.errors import UsageError
 from rltf.spaces.actions import ActionSpec
@@ -93,9 +93,9 @@ class Environments:
         if not (self._training and self._training.envs and other.envs) or self._setup.config.on_hardware:
             return None
         ours, theirs = layers_of(self._training.envs[0]), [layer for env in other.envs for layer in layers_of(env)]
-        if (reach := Reach(ours, skip=theirs)).private:
+        if (reach := ReachableState(ours, skip=theirs)).private:
             return None
-        return (lambda: True) if reach.simulators & Reach(theirs, skip=ours).simulators else reach.has_changed
+        return (lambda: True) if reach.simulators & ReachableState(theirs, skip=ours).simulators else reach.has_changed
 
     def require_fit(self, observation_space: spaces.Space, action_space: spaces.Space, whose: str) -> None:
         """Refuse spaces that the agent's networks cannot serve. Bounds may differ."""

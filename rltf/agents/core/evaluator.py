@@ -61,7 +61,7 @@ class Evaluator:
             if isinstance(training, Collector) and (moved := self.environments.watch_training(envs)):
                 stack.enter_context(training.lending_environments(moved))
             stack.enter_context(one_blas_thread())
-            stack.enter_context(envs.visiting(wrapper_states))
+            stack.enter_context(envs.using_wrapper_states(wrapper_states))
             actions = self.environments.action_type(envs.action_space)
             play = functools.partial(run_episodes, envs, actions, self.policy, episodes, streams, stopping=stopping)
             play = functools.partial(play, deterministic=deterministic, on_step=on_step, on_episode=on_episode)

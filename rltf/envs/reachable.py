@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-MOST_OBJECTS, MOST_ITEMS, MOST_ENTRIES = 50_000, 1_000, 2**20  # in all; of one container; of one array
+MAX_OBJECTS, MAX_ITEMS, MAX_ENTRIES = 50_000, 1_000, 2**20  # in all; of one container; of one array
 
 # These keep no world of their own. With ctypes, any compiled library may be loaded.
 _LIBRARIES = (sys.stdlib_module_names - {"ctypes", "_ctypes"}) | {"rltf", "numpy", "scipy", "pandas", "sklearn"}
@@ -28,7 +28,7 @@ _CONTAINERS = (list, dict, set, collections.deque, bytearray, np.ndarray, Simple
 _LINKS = (tuple, CellType, MethodType, property, classmethod, staticmethod, functools.partial)
 
 
-class Reach:
+class ReachableState:
     """A record of the data that `roots` lead to, other than through the objects in `skip`.
 
     Attributes:
@@ -41,7 +41,7 @@ class Reach:
         self._records: list[tuple[Any, list[Any]]] = []
         own, seen = set(map(id, roots)), {id(value): value for value in skip}
         pending = collections.deque(roots)
-        while pending and len(seen) < MOST_OBJECTS:
+        while pending and len(seen) < MAX_OBJECTS:
             if issubclass(type(value := pending.popleft()), _SCALARS + weakref.ProxyTypes) or id(value) in seen:
                 continue
             seen[id(value)] = value
@@ -74,11 +74,11 @@ def _parts(value: Any) -> list[Any]:
 
 def _read_parts(value: Any) -> list[Any]:
     if isinstance(value, np.ndarray | bytearray):
-        return [zlib.crc32(np.asarray(value).flat[:MOST_ENTRIES].tobytes())]
+        return [zlib.crc32(np.asarray(value).flat[:MAX_ENTRIES].tobytes())]
     if isinstance(value, list | dict | set | collections.deque):
-        return list(itertools.islice(value.values() if isinstance(value, dict) else value, MOST_ITEMS))
+        return list(itertools.islice(value.values() if isinstance(value, dict) else value, MAX_ITEMS))
     if isinstance(value, _LINKS):
-        return get_referents(value)[:MOST_ITEMS]
+        return get_referents(value)[:MAX_ITEMS]
     if _is_library(value) and not isinstance(value, SimpleNamespace):
         wraps = not isinstance(value, type) and hasattr(type(value), "step") and ".envs." not in _module_of(value)
         return [part for part in vars(value).values() if callable(part) or hasattr(type(part), "step")] if wraps else []
