@@ -10,9 +10,9 @@ import numpy as np
 from rltf.backend import tf
 from rltf.networks import Array, Ops
 
-LOG_STD_RANGE = (-20.0, 2.0)  # as in SAC's published code; any wider, and tanh leaves little but the two bounds
-LARGEST_LOG_RATIO = 20.0  # of two probabilities: far past any clipping or truncation, and short of an overflow
-MASKED = np.float32(-1e9)  # the logit of a forbidden action; infinity would make a NaN of the entropy
+LOG_STD_RANGE = (-20.0, 2.0)  # as in SAC's published code; with a larger std, tanh gives little but -1 and 1
+MAX_LOG_RATIO = 20.0  # Caps a log probability ratio, so that exp cannot overflow. Any clipping acts far below it.
+MASKED = np.float32(-1e9)  # the logit of a forbidden action; minus infinity would make the entropy NaN
 
 
 def huber(error: tf.Tensor, delta: float = 1.0) -> tf.Tensor:
@@ -21,8 +21,17 @@ def huber(error: tf.Tensor, delta: float = 1.0) -> tf.Tensor:
     return inner * (tf.abs(error) - inner / 2)
 
 
+def bellman_losses(q: tf.Tensor, target: tf.Tensor, use_huber: bool) -> tuple[tf.Tensor, tf.Tensor]:
+    """Return (Q - target)^2 or its Huber loss, summed over the critics, and the largest |Q - target| among them.
+
+    `q` is [batch, critics]. `target` and both results are [batch].
+    """
+    error = q - target[:, None]
+    return tf.reduce_sum(huber(error) if use_huber else tf.square(error), axis=1), tf.reduce_max(tf.abs(error), axis=1)
+
+
 def quantile_huber(quantiles: tf.Tensor, targets: tf.Tensor, delta: float = 1.0) -> tf.Tensor:
-    """Quantile regression of [batch, N] on [batch, M] samples, [batch] (Dabney et al. 2018, eq. 10 and algorithm 1).
+    """The loss, [batch], of quantiles [batch, N] against samples [batch, M] (Dabney et al. 2018, eq. 10, algorithm 1).
 
     It is summed over the quantiles and averaged over the samples. With `delta` 0 it is the plain loss of eq. 8.
     """
@@ -34,7 +43,7 @@ def quantile_huber(quantiles: tf.Tensor, targets: tf.Tensor, delta: float = 1.0)
 
 
 def accumulate(terms: np.ndarray, factors: np.ndarray, start: np.ndarray | float = 0.0) -> np.ndarray:
-    """x[t] = terms[t] + factors[t] x[t - 1], from x[-1] = `start`."""
+    """Return the discounted running sums x[t] = terms[t] + factors[t] x[t - 1], with x[-1] = `start`."""
     sums, total = np.empty_like(terms), start
     for time, (term, factor) in enumerate(zip(terms, factors, strict=True)):
         sums[time] = total = term + factor * total
@@ -46,6 +55,7 @@ def generalized_advantages(
 ) -> np.ndarray:
     """A[t] = delta[t] + gamma lambda A[t + 1], for steps [time, environment] (Schulman et al. 2017, eq. 11 and 12).
 
+    delta[t] = reward[t] + gamma V(s[t + 1]) - V(s[t]) is the TD error.
     `discount` is gamma, or 0 after a terminal step. `decay` is gamma lambda, or 0 wherever the next step belongs to
     another episode. At a time limit only the decay is 0, so the return bootstraps from `next_value`.
     """
@@ -54,13 +64,16 @@ def generalized_advantages(
 
 
 def explained_variance(predicted: np.ndarray, actual: np.ndarray) -> float:
-    """1 for a perfect prediction, and 0 for one no better than a constant, or where there is nothing to explain."""
+    """Return 1 - Var(actual - predicted) / Var(actual), or 0 if `actual` is constant."""
     variance = actual.var(dtype=np.float64)
     return float(1 - (actual - predicted).var(dtype=np.float64) / variance) if variance else 0.0
 
 
 class Categorical:
-    """Independent choices among `counts` values each. `logits` is [batch, sum(counts)], and an action has `shape`."""
+    """One softmax for each entry of a discrete action of this `shape`. Entry i takes one of `counts[i]` values.
+
+    `logits` is [batch, sum(counts)].
+    """
 
     def __init__(self, ops: Ops, logits: Array, counts: tuple[int, ...], shape: tuple[int, ...]) -> None:
         self._ops, self._flat, self._counts, self._shape = ops, logits, counts, shape
@@ -70,16 +83,16 @@ class Categorical:
         return rng.gumbel(size=shape).astype(np.float32)
 
     def mode(self) -> Array:
-        return self._ops.argmax(self._by_choice(self._flat))
+        return self._ops.argmax(self._by_entry(self._flat))
 
     def sample(self, noise: Array) -> Array:
-        """The largest of the logits plus Gumbel noise is a draw from their softmax."""
-        return self._ops.argmax(self._by_choice(self._flat + noise))
+        """Sample by the Gumbel-max trick: the argmax of the logits plus Gumbel `noise`."""
+        return self._ops.argmax(self._by_entry(self._flat + noise))
 
     @functools.cached_property
     def log_probs(self) -> tf.Tensor:
-        """[batch, *shape, values]"""
-        return tf.nn.log_softmax(self._by_choice(self._flat))
+        """The log-probability of every value of every entry, [batch, *shape, values]."""
+        return tf.nn.log_softmax(self._by_entry(self._flat))
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
         return self._total(tf.one_hot(action, max(self._counts)) * self.log_probs)
@@ -90,19 +103,19 @@ class Categorical:
     def _total(self, terms: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(terms, axis=[1, 2] if self._shape else 1)
 
-    def _by_choice(self, flat: Array) -> Array:
-        """[batch, *shape, values]. A choice among fewer values than another is filled up with forbidden ones."""
+    def _by_entry(self, flat: Array) -> Array:
+        """Reshape to [batch, *shape, values]. Entries with fewer values are padded with masked ones."""
         if not self._shape:
             return flat
-        real = np.arange(max(self._counts)) < np.array(self._counts)[:, None]
-        if real.all():
-            return self._ops.reshape(flat, (-1, *real.shape))
-        columns = (real.cumsum() - 1).reshape(real.shape)  # A filler repeats the column before it.
-        return self._ops.where(real, self._ops.take(flat, columns, axis=1), MASKED)
+        valid = np.arange(max(self._counts)) < np.array(self._counts)[:, None]
+        if valid.all():
+            return self._ops.reshape(flat, (-1, *valid.shape))
+        columns = (valid.cumsum() - 1).reshape(valid.shape)  # Padding reads the column before it, and is then masked.
+        return self._ops.where(valid, self._ops.take(flat, columns, axis=1), MASKED)
 
 
 class Gaussian:
-    """N(mean, std^2) in each dimension. `outputs` is [batch, 2 x actions]: the means, then the log-deviations."""
+    """A diagonal Gaussian. `outputs` is [batch, 2 x action_dim]: the means, then the log standard deviations."""
 
     def __init__(self, ops: Ops, outputs: Array) -> None:
         self._ops = ops
@@ -116,14 +129,14 @@ class Gaussian:
         return self.mean
 
     def sample(self, noise: Array) -> Array:
-        """The action that standard normal `noise` stands for."""
+        """Reparameterised sample: mean + std * `noise`, for standard normal noise."""
         return self.mean + self._ops.exp(self.log_std) * noise
 
     def log_prob(self, action: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(self.log_densities(action), axis=-1)
 
     def log_densities(self, action: tf.Tensor) -> tf.Tensor:
-        """In each dimension."""
+        """Return the log-density of each dimension of the action."""
         return self.log_densities_of_noise((action - self.mean) * tf.exp(-self.log_std))
 
     def log_densities_of_noise(self, noise: tf.Tensor) -> tf.Tensor:
@@ -134,7 +147,7 @@ class Gaussian:
 
 
 class SquashedGaussian:
-    """tanh(u) with u from a `Gaussian` whose log-deviations are bounded."""
+    """The distribution of tanh(u), where u is from a `Gaussian` whose log standard deviation is clipped."""
 
     def __init__(self, ops: Ops, outputs: Array) -> None:
         self._ops, self._gaussian = ops, Gaussian(ops, outputs)
@@ -144,21 +157,23 @@ class SquashedGaussian:
         return self._ops.tanh(self._gaussian.mean)
 
     def sample(self, noise: Array) -> Array:
-        """The action that standard normal `noise` stands for."""
+        """Reparameterised sample: tanh(mean + std * `noise`), for standard normal noise."""
         return self._ops.tanh(self._gaussian.sample(noise))
 
     def log_densities(self, action: tf.Tensor) -> tf.Tensor:
-        """In each dimension. There is no density at the bounds or past them."""
+        """Return the log-density of each dimension of the action, which is -inf at the bounds and beyond."""
         inside = tf.abs(action) < 1
         u = tf.atanh(tf.where(inside, action, 0))
-        return tf.where(inside, self._gaussian.log_densities(u) - _log_slope(u), -math.inf)
+        return tf.where(inside, self._gaussian.log_densities(u) - _log_tanh_derivative(u), -math.inf)
 
     def log_prob_of_noise(self, noise: tf.Tensor) -> tf.Tensor:
         """The log-density of `sample(noise)`, [batch] (Haarnoja et al. 2018, appendix C)."""
         gaussian = self._gaussian
-        return tf.reduce_sum(gaussian.log_densities_of_noise(noise) - _log_slope(gaussian.sample(noise)), axis=-1)
+        return tf.reduce_sum(
+            gaussian.log_densities_of_noise(noise) - _log_tanh_derivative(gaussian.sample(noise)), axis=-1
+        )
 
 
-def _log_slope(u: tf.Tensor) -> tf.Tensor:
-    """log(1 - tanh(u)^2), finite for any u."""
+def _log_tanh_derivative(u: tf.Tensor) -> tf.Tensor:
+    """Return log(1 - tanh(u)^2), in a form that is finite for any u."""
     return 2 * (math.log(2) - u - tf.nn.softplus(-2 * u))

@@ -1,8 +1,5 @@
 """Shuffles a rollout into the minibatches of all its epochs."""
 
-from __future__ import annotations
-
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +10,7 @@ from rltf.memory import RUNNING, SKIPPED
 
 
 class Minibatches(NamedTuple):
-    """The samples once, and for each update which of them it takes."""
+    """A rollout's samples, and the indices of those that each update takes."""
 
     samples: Any
     picks: Any  # [updates, batch]
@@ -30,26 +27,24 @@ class Minibatches(NamedTuple):
 def shuffle(
     samples: Any, end: np.ndarray, batch_size: int, epochs: int, length: int | None, rng: np.random.Generator
 ) -> Minibatches:
-    """Each epoch takes every step once. With a `length`, that many consecutive steps of an environment stay together.
+    """Each epoch uses every step once. With a `length`, steps stay together in sequences of that length.
 
-    `end` is [time, environment]. A short last sequence or minibatch is padded with steps that weigh nothing.
+    `end` is [time, environment]. A short last sequence or minibatch is padded with steps of weight zero.
     """
     steps = np.arange(end.size, dtype=np.int32).reshape(end.shape)
-    sequences = _fill(steps.T, length or 1).reshape(-1, length or 1)
+    sequences = _pad(steps.T, length or 1).reshape(-1, length or 1)
     per_batch = min(max(batch_size // sequences.shape[1], 1), len(sequences))
-    order = _fill(np.stack([rng.permutation(len(sequences)) for _ in range(epochs)]), per_batch).reshape(-1, per_batch)
+    order = _pad(np.stack([rng.permutation(len(sequences)) for _ in range(epochs)]), per_batch).reshape(-1, per_batch)
     picks = np.where(order[..., None] < 0, -1, sequences[order]).swapaxes(1, 2)
-    real = ((picks >= 0) & (end.ravel()[picks] != SKIPPED)).reshape(len(picks), -1)
-    weight = real / np.maximum(real.sum(axis=1, keepdims=True), 1)
+    valid = ((picks >= 0) & (end.ravel()[picks] != SKIPPED)).reshape(len(picks), -1)
+    weight = valid / np.maximum(valid.sum(axis=1, keepdims=True), 1)
     continues = None
-    if length:  # The first step's own state has already been cleared, if it had to be.
+    if length:  # A sequence's first step has a stored state, which is already zero if it starts an episode.
         continues = np.ones(picks.shape, np.float32)
         continues[:, 1:] = end.ravel()[picks[:, :-1]] == RUNNING
     return Minibatches(samples, np.maximum(picks, 0).reshape(len(picks), -1), weight.astype(np.float32), continues)
 
 
-def _fill(rows: np.ndarray, multiple: int) -> np.ndarray:
-    """Each row, with -1 added until its length is a multiple."""
-    filled = np.full((len(rows), math.ceil(rows.shape[1] / multiple) * multiple), -1, np.int32)
-    filled[:, : rows.shape[1]] = rows
-    return filled
+def _pad(rows: np.ndarray, multiple: int) -> np.ndarray:
+    """Pad each row with -1, up to a length that is a multiple of `multiple`."""
+    return np.hstack([rows, np.full((len(rows), -rows.shape[1] % multiple), -1, rows.dtype)])

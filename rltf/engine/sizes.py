@@ -10,10 +10,10 @@ from rltf.errors import label
 from rltf.machine import require_memory
 from rltf.spaces import ActionSpec, ObservationSpec
 
-BYTES_PER_WEIGHT = 24  # itself, its target, its gradient, two optimizer slots and the acting copy
+BYTES_PER_WEIGHT = 24  # float32 for the weight, its target, its gradient, two optimizer slots and the acting copy
 BYTES_PER_ACTIVATION = 10  # as measured, with its gradient and its value in a target network
-WEIGHTS_PER_PIXEL = 40  # at least, in the layer after the convolutions
-BYTES_PER_PICK = 24  # of a step for a minibatch: its index, its weight and their copies
+WEIGHTS_PER_PIXEL = 40  # a lower bound, for the dense layer after the convolutions
+BYTES_PER_PICK = 24  # for each step in each epoch: its index, its weight and their copies
 
 
 def require_weights(count: int, settings: Any, observations: ObservationSpec, actions: ActionSpec) -> None:
@@ -23,20 +23,15 @@ def require_weights(count: int, settings: Any, observations: ObservationSpec, ac
 
 
 def require_networks(settings: Any, observations: ObservationSpec, actions: ActionSpec) -> None:
-    """Estimate the weights from the settings, before anything is built. `Model.weights` counts them exactly."""
+    """Refuse networks that are too large, by an estimate before they are built. `Model.weights` checks exactly."""
     vector, pixels = _input_sizes(observations)
     outputs = actions.size * getattr(settings, "quantiles", 1) * (settings.hidden or (1,))[-1]
-    count = (
-        settings.weight_count(settings.obs_hist_len * vector)
-        + WEIGHTS_PER_PIXEL * pixels
-        + outputs
-        + settings.other_weights
-    )
-    require_weights(count, settings, observations, actions)
+    count = settings.weight_count(settings.obs_hist_len * vector) + settings.other_weights
+    require_weights(count + WEIGHTS_PER_PIXEL * pixels + outputs, settings, observations, actions)
 
 
 def require_updates(settings: Any, observations: ObservationSpec, actions: ActionSpec) -> None:
-    """Estimate what a round and one update hold. The update's peak is a rough figure."""
+    """Refuse a round or an update that would not fit in memory. The update's peak is a rough estimate."""
     steps, batch_setting = settings.update_size, "batch_size" if "batch_size" in dict(settings) else "n_steps"
     if rollout := getattr(settings, "rollout_rows", 0) * settings.n_envs:
         steps, batch_setting = min(steps, rollout), batch_setting if settings.batch_size else "n_steps"
@@ -58,7 +53,7 @@ def require_updates(settings: Any, observations: ObservationSpec, actions: Actio
 
 @contextlib.contextmanager
 def explaining_exhaustion(settings: Any, raised: type[Exception], *errors: type[Exception]) -> Iterator[None]:
-    """For what the estimates miss: turn running out of memory into an error that names the largest settings."""
+    """Turn running out of memory, which the estimates can miss, into an error that names the largest settings."""
     caught: tuple[type[Exception], ...] = (MemoryError, *errors)
     try:
         yield
@@ -70,18 +65,14 @@ def explaining_exhaustion(settings: Any, raised: type[Exception], *errors: type[
 
 
 def _input_sizes(observations: ObservationSpec) -> tuple[int, int]:
-    """The entries of one observation's vector, with its categories one-hot, and the pixels of its images."""
-    vector = pixels = 0
-    for leaf in observations.leaves:
-        if axes := leaf.image_axes:
-            pixels += leaf.shape[axes[0]] * leaf.shape[axes[1]]
-        else:
-            vector += int(leaf.counts.sum()) if leaf.categorical else leaf.size
+    """Return the size of one observation's encoded vector, and the number of pixels in its images."""
+    vector = sum(leaf.encoded_size for leaf in observations.leaves if not leaf.image_axes)
+    pixels = sum(leaf.shape[axes[0]] * leaf.shape[axes[1]] for leaf in observations.leaves if (axes := leaf.image_axes))
     return vector, pixels
 
 
 def _sizes(settings: Any, observations: ObservationSpec, actions: ActionSpec) -> dict[str, int]:
-    """What sizes the networks, by its name in a message."""
+    """Return the settings and spaces that determine the networks' size, keyed by how an error names them."""
     vector, pixels = _input_sizes(observations)
     spaces = {f"the observation space {observations.space}": vector, f"the action space {actions.space}": actions.size}
     images = {f"the images, by {label('image_size')}": pixels // 8}  # A pixel has fewer weights than a vector's entry.

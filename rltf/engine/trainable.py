@@ -1,4 +1,4 @@
-"""The half of a model that the engine works with: its parts and schedules, and what an update reports."""
+"""The base class of models: gradient steps, metrics, schedules and checkpoints."""
 
 from __future__ import annotations
 
@@ -19,9 +19,9 @@ Metrics = dict[str, Any]
 
 
 class Trainable(ABC):
-    """Every network and optimizer that it makes is checkpointed, wherever it is kept.
+    """Every network and optimizer that a model makes is checkpointed, wherever the model keeps it.
 
-    So is every `tf.Variable` and everything with a `state_dict` in its attributes, also inside lists and dicts.
+    So is any attribute that is a `tf.Variable` or has a `state_dict`, also inside lists and dicts.
     """
 
     acting: Weights  # the network that the policy gets a copy of
@@ -29,10 +29,10 @@ class Trainable(ABC):
     def __init__(self, plan: Plan) -> None:
         self.plan, self.ops, self.made = plan, TensorOps(plan), Registry()
         self.schedules: dict[str, tuple[Schedule, tf.Variable]] = {}
-        self.reported: dict[str, tf.Tensor] = {}  # each [value, 1], or [0, 0] if this update has none
-        self.errors: tf.Tensor | None = None
-        self.stopping: tf.Tensor | None = None
-        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)  # made before the current one
+        self.reported: dict[str, tf.Tensor] = {}  # by name, [value, 1], or [0, 0] if this update did not report it
+        self.errors: tf.Tensor | None = None  # this update's TD errors, for prioritised replay
+        self.stopping: tf.Tensor | None = None  # whether to skip the call's remaining updates
+        self.updates = tf.Variable(0, dtype=tf.int64, trainable=False)  # the number of updates before this one
 
     @abstractmethod
     def train_op(self, batch: Any) -> None:
@@ -43,23 +43,26 @@ class Trainable(ABC):
         """Move the target networks towards the trained ones."""
 
     def minimize(self, batch: Any, losses: Mapping[NetworkOptimizer, Callable[[Any], tf.Tensor]]) -> None:
-        """Step each optimizer down its loss, all from the same parameters. Logs the losses and gradient norms."""
+        """Take a gradient step on each optimizer's loss, all from the same parameters. Log the losses and norms."""
         with tf.GradientTape(persistent=True) as tape:
             values = {optimizer: loss(batch) for optimizer, loss in losses.items()}
         for name, value in apply_gradients(tape, values).items():
             self.report(name, value)
 
     def report(self, name: str, values: tf.Tensor) -> None:
-        """From inside an update, log the mean of `values`; or their largest, if the name ends in _max."""
+        """From inside an update, log the mean of `values`, or their maximum if the name ends in _max."""
         value = tf.reduce_max(values) if is_peak(name) else tf.reduce_mean(values)
         self.reported[name] = tf.stack([tf.cast(value, tf.float32), 1.0])
 
     def stop_above(self, value: tf.Tensor, limit: float) -> None:
-        """From inside an update, make it the last one on these batches if `value`, a mean over one, is too large."""
+        """From inside an update, skip the call's remaining updates if `value`, averaged over ranks, exceeds `limit`."""
         self.stopping = mean_over_ranks([value])[0] > limit
 
     def every(self, period: int, work: Callable[[], None], otherwise: Callable[[], None] = lambda: None) -> None:
-        """From inside an update, do `work` in each `period`-th one. `otherwise` may report nothing that it does not."""
+        """From inside an update, call `work` in every `period`-th update, and `otherwise` in the rest.
+
+        `otherwise` may report only metrics that `work` reports too.
+        """
         if period == 1:
             return work()
         outer, errors, names = self.reported, self.errors, list[str]()
@@ -70,18 +73,18 @@ class Trainable(ABC):
             names.extend(self.reported)
             return dict.fromkeys(names, tf.zeros(2)) | self.reported, [] if self.errors is None else [self.errors]
 
-        reported, own = tf.cond((self.updates + 1) % period == 0, lambda: branch(work), lambda: branch(otherwise))
-        self.reported, self.errors = outer | reported, own[0] if own else errors
+        reported, new = tf.cond((self.updates + 1) % period == 0, lambda: branch(work), lambda: branch(otherwise))
+        self.reported, self.errors = outer | reported, new[0] if new else errors
 
     def trained_tensors(self) -> dict[str, np.ndarray]:
-        """Return the parameters of every network that is trained, as network/tensor."""
+        """Return the parameters of every trained network, keyed by "network/tensor"."""
         state, parts = self.state_dict(), self._parts().items()
         trained = [name for name, part in parts if isinstance(part, Weights) and part.variable.trainable]
         return {f"{name}/{key}": tensor for name in trained for key, tensor in state[name].items()}
 
     def name_of(self, part: Any) -> str:
         """Return the key of a part in `state_dict`."""
-        return next(name for name, own in self._parts().items() if own is part)
+        return next(name for name, held in self._parts().items() if held is part)
 
     def state_dict(self) -> State:
         with self.plan.on_device():
@@ -91,7 +94,7 @@ class Trainable(ABC):
             }
 
     def load_state_dict(self, state: State, networks_only: bool = False) -> list[str]:
-        """Return the names of the parts that stay as they are: format 1 saved only those that were attributes."""
+        """Load the state, and return the names of the parts that it lacks: format 1 saved only direct attributes."""
         unsaved = [name for name in self._parts() if name not in state and not name.isidentifier()]
         for name, part in self._parts().items():
             if name in unsaved or (networks_only and (isinstance(part, NetworkOptimizer) or part is self.updates)):
@@ -106,7 +109,7 @@ class Trainable(ABC):
         return unsaved
 
     def _parts(self) -> dict[str, Any]:
-        """Return all that holds state, each under the shortest path to it, or else under its number."""
+        """Return everything that holds state, keyed by its shortest attribute path, or else by its creation number."""
         seen, parts = {id(variable) for _, variable in self.schedules.values()}, {}
         reachable = sorted(_walk(vars(self)), key=lambda found: found[0].count("/"))
         for name, part in [*reachable, *((f"part {number}", part) for number, part in self.made.parts.items())]:

@@ -18,11 +18,13 @@ from rltf.memory import Transitions
 from rltf.networks import Inputs, Ops
 from rltf.state import is_peak
 
-MOST_CALL_BYTES = 32_000_000  # of observations in one call, where there is a choice
-_MADE = "updates made"
+MOST_CALL_BYTES = 32_000_000  # Callers split their updates so that one call's observations stay below this.
+_UPDATE_COUNT = "updates made"
 
 
-class Encodes(Protocol):
+class Preprocessor(Protocol):
+    """What an update needs of `policies.encoder.Encoder`, which this layer cannot import."""
+
     affine: np.ndarray
 
     def __call__(self, ops: Ops, stacks: Any, affine: Any) -> Inputs: ...
@@ -35,10 +37,10 @@ class UpdateResult(NamedTuple):
 
 
 class Updater:
-    """An update is the model's `train_op`, and every `target_period` its `update_target`; or else it is `step`."""
+    """Each update calls `train_op`, and every `target_period`-th one `update_target`. A `step` replaces both."""
 
     def __init__(
-        self, model: Trainable, encoder: Encodes, step: Callable[[Any], None] | None = None, target_period: int = 1
+        self, model: Trainable, encoder: Preprocessor, step: Callable[[Any], None] | None = None, target_period: int = 1
     ) -> None:
         self._model, self._encoder, self._step, self._target_period = model, encoder, step, target_period
         self._compiled: dict[Any, Callable[..., Any]] = {}
@@ -47,9 +49,9 @@ class Updater:
         self._names: list[str] = []
 
     def load(self, batches: Any) -> list[tf.Tensor]:
-        """`Minibatches`, or a named tuple of arrays [updates, ...], as `update` takes them.
+        """Convert `Minibatches`, or a named tuple of arrays [updates, ...], to the tensors that `update` takes.
 
-        Their nesting must never change, and each new set of shapes is traced anew.
+        Their nesting must never change, and each new set of shapes is traced again.
         """
         self._nesting = self._nesting or map_arrays(lambda _: 0, batches)
         with self._model.plan.on_device():
@@ -58,28 +60,28 @@ class Updater:
     def update(self, batches: list[tf.Tensor], count: int, step: int, entering: Callable[[], None]) -> UpdateResult:
         """Update on the first `count` of the batches, with the schedules as of `step`.
 
-        `entering` is called when only TensorFlow's work, which frees the GIL, is left.
+        `entering` is called just before TensorFlow starts its work and releases the GIL.
         """
         scheduled = [schedule.value(step) for schedule, _ in self._model.schedules.values()]
-        # One tensor, since each costs microseconds while the other thread waits.
+        # The scalars go in as one tensor, since each tensor costs microseconds while the env thread waits.
         values = np.concatenate([[count, *scheduled], self._encoder.affine.ravel()], dtype=np.float32)
         shapes = tuple(tuple(tensor.shape) for tensor in batches)
         with self._model.plan.on_device():
-            dials = tf.constant(values)
+            scalars = tf.constant(values)
             entering()
             if shapes not in self._compiled:
-                self._compiled[shapes] = self._compile([dials, *batches])
-            totals, acting, *errors = self._compiled[shapes](dials, *batches)
+                self._compiled[shapes] = self._compile([scalars, *batches])
+            totals, acting, *errors = self._compiled[shapes](scalars, *batches)
         metrics = dict(zip(self._names, totals.numpy().tolist(), strict=True))
-        made = round(metrics.pop(_MADE)[1])
+        made = round(metrics.pop(_UPDATE_COUNT)[1])
         self.acting = acting.numpy()
         return UpdateResult(made, metrics, errors[0].numpy()[:made] if errors else None)
 
     def _compile(self, tensors: list[tf.Tensor]) -> Callable[..., Any]:
         model, engine = self._model, self._model.plan.engine
 
-        def block(dials: tf.Tensor, *arrays: tf.Tensor) -> list[tf.Tensor]:
-            count, scheduled, affine = tf.split(dials, [1, len(model.schedules), -1])
+        def block(scalars: tf.Tensor, *arrays: tf.Tensor) -> list[tf.Tensor]:
+            count, scheduled, affine = tf.split(scalars, [1, len(model.schedules), -1])
             count, affine = tf.cast(count[0], tf.int32), tf.reshape(affine, self._encoder.affine.shape)
             batches = with_arrays(self._nesting, arrays)
 
@@ -100,7 +102,9 @@ class Updater:
         traced = tf.function(block, jit_compile=engine == "xla", autograph=False).get_concrete_function(*tensors)
         return shared(traced) if engine == "xla" else traced
 
-    def _traced_loop(self, batch: Callable[[Any], Any], affine: tf.Tensor, count: tf.Tensor, most: int) -> list[Any]:
+    def _traced_loop(
+        self, batch: Callable[[Any], Any], affine: tf.Tensor, count: tf.Tensor, max_count: int
+    ) -> list[Any]:
         update = tf.function(self._update, autograph=False).get_concrete_function(batch(0), affine)
         reported, errors, _ = update.structured_outputs
         self._names = sorted(reported)
@@ -114,10 +118,12 @@ class Updater:
                 *(tf.tensor_scatter_nd_update(table, [[index]], [row]) for table, row in rows),
             ]
 
-        start = [0, tf.zeros((len(self._names), 2)), *(tf.zeros((most, *row.shape)) for row in errors)]
+        start = [0, tf.zeros((len(self._names), 2)), *(tf.zeros((max_count, *row.shape)) for row in errors)]
         return tf.while_loop(lambda index, *_: index < count, body, start, parallel_iterations=1)[1:]
 
-    def _eager_loop(self, batch: Callable[[Any], Any], affine: tf.Tensor, count: tf.Tensor, most: int) -> list[Any]:
+    def _eager_loop(
+        self, batch: Callable[[Any], Any], affine: tf.Tensor, count: tf.Tensor, max_count: int
+    ) -> list[Any]:
         reports, errors = [], []
         for index in range(count):
             reported, own_errors, stopping = self._update(batch(index), affine)
@@ -130,7 +136,7 @@ class Updater:
         return [totals, *map(tf.stack, zip(*errors, strict=True))]
 
     def _add(self, totals: tf.Tensor, reported: dict[str, tf.Tensor]) -> tf.Tensor:
-        """Both have a sum and a count for each name. A peak keeps the larger value, and a count of 1."""
+        """Add an update's metrics to the totals, [names, (sum, count)]. A _max metric keeps the larger value."""
         new = tf.stack([reported.get(name, [0.0, 0.0]) for name in self._names])
         peaks = np.array([[is_peak(name)] for name in self._names])
         if not peaks.any():
@@ -140,7 +146,7 @@ class Updater:
 
     def _update(self, batch: Any, affine: tf.Tensor) -> tuple[dict[str, tf.Tensor], list[tf.Tensor], tf.Tensor | None]:
         model = self._model
-        model.reported, model.errors, model.stopping = {_MADE: tf.constant([0.0, 1.0])}, None, None
+        model.reported, model.errors, model.stopping = {_UPDATE_COUNT: tf.constant([0.0, 1.0])}, None, None
         stacks = {
             name: part for name, part in batch._asdict().items() if name.endswith("obs") and isinstance(part, dict)
         }

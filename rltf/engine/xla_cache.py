@@ -16,7 +16,7 @@ _compiled: dict[bytes, Any] = {}
 
 
 def shared(function: Any) -> Callable[..., list[tf.Tensor]]:
-    """Call the first concrete function that had this graph, on the variables and constants of this one."""
+    """Return a function that runs the first compiled copy of this graph on `function`'s variables and constants."""
     library = {part.signature.name: part for part in function.graph.as_graph_def().library.function}
     captures = function.captured_inputs
     first = _compiled.setdefault(_digest(function.function_def, library), function)
@@ -24,7 +24,7 @@ def shared(function: Any) -> Callable[..., list[tf.Tensor]]:
 
 
 def _digest(definition: Any, library: dict[str, Any]) -> bytes:
-    """Covers all that a function computes, but not its names, which have counters in them."""
+    """Hash all that a function computes. Node names are left out, since they contain counters."""
     signature, nodes = definition.signature, definition.node_def
     numbers = {part.name: number for number, part in enumerate([*signature.input_arg, *nodes])}
 

@@ -25,7 +25,7 @@ class ExplorationNoise(Stateful, ABC):
 
     @abstractmethod
     def sample(self, t: int) -> np.ndarray:
-        """The noise for one action, `t` steps into the run."""
+        """Return the noise for one action, `t` steps into the run."""
 
     def reset(self) -> None:
         """Called before each episode."""

@@ -14,7 +14,7 @@ def epsilon_greedy(
     epsilon: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Each environment takes a random action with the chance `epsilon`. If all do, the network is not run."""
+    """Each environment takes a random action with probability `epsilon`. If all do, the network is not run."""
     explores = [chance < epsilon for chance in rng.random(batch_size(stacks)).tolist()]
     if not any(explores):
         return greedy(stacks)

@@ -10,12 +10,12 @@ UPDATES_PER_ADAPTATION = 50  # as in Baselines
 
 
 class ParameterNoise(Stateful):
-    """Keeps one unit draw for each environment and episode, so that it applies to each newly published actor.
+    """Keeps one standard normal draw for each environment's episode, and adds it, scaled, to the current parameters.
 
     Args:
         perturbable: 1 for each entry of the flat parameter vector that takes noise, 0 for the others.
-        spread: the deviation of the noise at first.
-        target: the root-mean-square distance between plain and perturbed actions to aim for.
+        spread: the initial standard deviation of the noise.
+        target: the desired root-mean-square distance between unperturbed and perturbed actions.
     """
 
     saved = ("spread", "draws", "adaptations", "rng")
@@ -37,7 +37,7 @@ class ParameterNoise(Stateful):
         return parameters + np.float32(self.spread) * draw
 
     def adapt(self, actions: np.ndarray, perturbed_actions: np.ndarray) -> float:
-        """Move the spread towards the target distance (eq. 1), and return the distance (appendix C.2)."""
+        """Adapt the standard deviation towards the target distance (eq. 1), and return the distance (appendix C.2)."""
         distance = float(np.sqrt(world().mean(np.mean(np.square(actions - perturbed_actions)))))
         self.spread *= ADAPTATION if distance <= self._target else 1 / ADAPTATION
         self.adaptations += 1

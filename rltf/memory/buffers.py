@@ -1,4 +1,4 @@
-"""An agent's memory: a store, the sampler that draws from it, and the room that they take."""
+"""An agent's memory: a store, the sampler that draws from it, and their allocation."""
 
 import math
 from typing import Any
@@ -15,14 +15,14 @@ from rltf.spaces import Frames
 from rltf.state import State
 
 LARGE_BYTES = 500_000_000  # A smaller store is allocated whole, and so is never copied.
-GROWTH = 1.25  # at least, so that many short calls of `train` copy a large store only a few times
+GROWTH = 1.25  # the smallest growth factor, so that many short calls of `train` copy a large store only a few times
 
 
 class Memory:
-    """A large store is allocated only for the steps that the run will take, and grows if the run is extended.
+    """A store of up to `rows` rows, and its sampler. `sized_by` is the setting that an out-of-memory error names.
 
-    It has all its `rows` before it would drop a step, so results do not depend on the allocation.
-    `sized_by` is the setting to name if they would not fit.
+    A large store is allocated only for the steps that the run will take, and grows if the run is extended.
+    It reaches its full size before it overwrites a step, so results do not depend on the allocation.
     """
 
     def __init__(
@@ -31,7 +31,7 @@ class Memory:
         self.store, self.sampler, self._rows, self._sized_by = store, sampler, rows, sized_by
 
     def make_room(self, head: float = math.inf) -> None:
-        """Let the store be written up to this row."""
+        """Allocate enough rows to write up to row `head`."""
         store = self.store
         if store.capacity >= (needed := min(head + 2, self._rows)):
             return
@@ -48,7 +48,7 @@ class Memory:
         self.load_state_dict({})
 
     def state_dict(self) -> State:
-        """Return the sampler's state. The store's rows are saved apart, since checkpoints share them."""
+        """Return the sampler's state. The store's rows are saved separately, since checkpoints share them."""
         return {} if self.sampler is None else self.sampler.state_dict()
 
     def load_state_dict(self, state: State) -> None:

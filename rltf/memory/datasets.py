@@ -15,7 +15,7 @@ ACTIONS, STARTS, REWARDS = "actions", "episode_starts", "rewards"
 
 
 def file_keys(observations: ObservationSpec) -> dict[str, Leaf]:
-    """obs, or for each part of a Dict or Tuple, obs/KEY."""
+    """Return the observation's leaves by their key in a file: obs, or obs/KEY for each part of a Dict or Tuple."""
     keys: dict[str, Leaf] = {}
     for leaf in observations.leaves:
         if keys.setdefault(key := "/".join(["obs", *map(str, leaf.path)]), leaf) is not leaf:
@@ -26,16 +26,16 @@ def file_keys(observations: ObservationSpec) -> dict[str, Leaf]:
 def store_of(frames: Frames, actions: np.ndarray, starts: np.ndarray, obs_hist_len: int, state_size: int) -> Store:
     """Return a store of one environment that holds these steps. Each episode, the last too, ends as terminated."""
     count = len(starts)
-    extras = {STATE: np.zeros((count, state_size), np.float32)} if state_size else {}
-    examples = [{name: column[:1].copy() for name, column in group.items()} for group in (frames, extras)]
-    store = Store(examples[0], actions[:1], examples[1], obs_hist_len=obs_hist_len)
+    columns = {f"obs/{name}": part for name, part in frames.items()}
+    extras = {STATE: np.zeros((1, state_size), np.float32)} if state_size else {}
+    if state_size:
+        columns[f"extras/{STATE}"] = np.zeros((count, state_size), np.float32)
+    example = {name: part[:1].copy() for name, part in frames.items()}
+    store = Store(example, actions[:1], extras, obs_hist_len=obs_hist_len)
     store.reserve(count + 1)
     steps = np.arange(count)
     age = np.minimum(steps - np.maximum.accumulate(steps * starts), obs_hist_len - 1)
     end = np.where(np.append(starts[1:], True), TERMINATED, RUNNING)
-    columns = {f"obs/{name}": part for name, part in frames.items()} | {
-        f"extras/{STATE}": part for part in extras.values()
-    }
     store.import_rows(0, columns | {"action": actions, "reward": np.zeros(count), "end": end, "age": age})
     return store
 
@@ -43,7 +43,7 @@ def store_of(frames: Frames, actions: np.ndarray, starts: np.ndarray, obs_hist_l
 def read_demonstrations(
     path: str | Path, observations: ObservationSpec, actions: ActionSpec, obs_hist_len: int = 1, state_size: int = 0
 ) -> Store:
-    """Raises a UsageError that names the file and the key for whatever does not fit these spaces."""
+    """Read a file into a store. If it does not fit these spaces, a UsageError names the file and the key."""
     if not isinstance(path, str | Path):
         raise UsageError(f"demonstrations are the path of an .npz file, not a {type(path).__name__}")
     keys, needs_starts = file_keys(observations), obs_hist_len > 1 or state_size > 0
@@ -94,23 +94,22 @@ def _check(
     if observations.masked_actions:
         frames[MASK] = observations.masks(_flags(MASK, arrays[MASK], (observations.masked_actions,)), (count,))
         assert isinstance(actions, Choices)
-        places = actions.places(chosen)
-        for row in np.flatnonzero(~np.take_along_axis(frames[MASK], places, axis=1).all(axis=1)):
+        indices = actions.places(chosen)
+        for row in np.flatnonzero(~np.take_along_axis(frames[MASK], indices, axis=1).all(axis=1)):
             raise UsageError(f"{ACTIONS} holds {arrays[ACTIONS][row]} in row {row}, which its {MASK} forbids")
     starts = _flags(STARTS, arrays.get(STARTS, np.zeros(count)), ())
     return frames, chosen, starts
 
 
 def _frames(key: str, leaf: Leaf, values: np.ndarray) -> np.ndarray:
-    """Pictures may be as the environment gives them, or as image_size and grayscale have left them."""
+    """Check one leaf's values. Images may be raw, or already resized and converted to grayscale."""
     raw = same_shape(values.shape[1:], leaf.raw_shape)
     if not raw and not same_shape(values.shape[1:], leaf.shape):
         raise UsageError(f"{key} has the shape {values.shape}; expected {(len(values), *leaf.raw_shape)}")
-    values = dataclasses.replace(leaf, name=key, path=()).pick(
-        values.reshape(-1, *leaf.raw_shape if raw else leaf.shape)
-    )
-    dataclasses.replace(leaf, name=key).check(values)
-    return np.stack([leaf.transform(picture) for picture in values]) if raw and leaf.transform else values
+    leaf = dataclasses.replace(leaf, name=key, path=())  # so that errors name the file's key
+    values = leaf.pick(values.reshape(-1, *leaf.raw_shape if raw else leaf.shape))
+    leaf.check(values)
+    return np.stack([leaf.transform(image) for image in values]) if raw and leaf.transform else values
 
 
 def _actions(values: np.ndarray, actions: ActionSpec) -> np.ndarray:

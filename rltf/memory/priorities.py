@@ -28,32 +28,32 @@ class SumTree:
             self._levels.append(np.zeros(width))
         self.leaves = self._levels[-1]
 
-    def set(self, places: np.ndarray, values: Any) -> None:
-        self.leaves[places] = values
+    def set(self, indices: np.ndarray, values: Any) -> None:
+        self.leaves[indices] = values
         for parents, children in zip(self._levels[-2::-1], self._levels[:0:-1], strict=True):
-            places = places >> 1
-            pairs = children.reshape(-1, 2).take(places, axis=0)
-            parents[places] = pairs[:, 0] + pairs[:, 1]
+            indices = indices >> 1
+            pairs = children.reshape(-1, 2).take(indices, axis=0)
+            parents[indices] = pairs[:, 0] + pairs[:, 1]
 
-    def find(self, shares: np.ndarray) -> np.ndarray:
-        """The leaves at which the running sum passes these shares, in [0, 1), of the total. None of them is zero."""
+    def find(self, fractions: np.ndarray) -> np.ndarray:
+        """Return the leaves at which the cumulative sum passes these fractions of the total. No zero leaf is chosen."""
         top = self._levels[0]
         running = top.cumsum()
-        mass = np.minimum(shares * running[-1], np.nextafter(running[-1], 0))
-        places = running.searchsorted(mass, side="right")
-        mass -= (running - top).take(places)
+        mass = np.minimum(fractions * running[-1], np.nextafter(running[-1], 0))
+        indices = running.searchsorted(mass, side="right")
+        mass -= (running - top).take(indices)
         for level in self._levels[1:]:
-            pairs = level.reshape(-1, 2).take(places, axis=0)
-            right = ((mass >= pairs[:, 0]) & (pairs[:, 1] > 0)) | (pairs[:, 0] == 0)  # whatever rounding did to mass
+            pairs = level.reshape(-1, 2).take(indices, axis=0)
+            right = ((mass >= pairs[:, 0]) & (pairs[:, 1] > 0)) | (pairs[:, 0] == 0)  # Never enter a zero by rounding.
             mass -= pairs[:, 0] * right
-            places = 2 * places + right
-        return places
+            indices = 2 * indices + right
+        return indices
 
 
 class PrioritizedSampler(UniformSampler[Batch]):
-    """Draws whatever its reader reads with probability proportional to |TD error|^alpha (eq. 1).
+    """Draws cells with probability proportional to |TD error|^alpha (eq. 1).
 
-    Priorities change only in `publish` and `reprioritize`, which belong to the hand-over.
+    Priorities change only in `publish` and `reprioritize`, which are called while no thread is sampling.
     """
 
     bytes_per_cell = 32  # The tree has up to four float64 nodes for each step.
@@ -66,12 +66,11 @@ class PrioritizedSampler(UniformSampler[Batch]):
         self.load_state_dict({})
 
     def publish(self) -> None:
-        """Give new cells the highest priority so far, and those that have left the buffer none."""
+        """Give new cells the highest priority so far, and zero to those that have left the buffer."""
         super().publish()
         old, new = self._covered, self.window
         if new and new != old:
-            kept = range(max(old.start, new.start), max(min(old.stop, new.stop), old.start, new.start))
-            gone, fresh = (_outside(whole, kept) for whole in (old, new))
+            gone, fresh = _difference(old, new), _difference(new, old)
             values = np.concatenate([np.zeros(len(gone)), self._highest * (self.store.take("end", fresh) != SKIPPED)])
             self._tree.set(np.concatenate([gone, fresh]) % self._cells, values)
             self._covered = new
@@ -79,11 +78,11 @@ class PrioritizedSampler(UniformSampler[Batch]):
     def draw(self, shape: tuple[int, int], rng: np.random.Generator, beta: float = 1.0) -> tuple[np.ndarray, Batch]:
         """Each batch is stratified, and has importance weights with the exponent `beta` (section 3.4)."""
         batches, size = shape
-        shares = (np.arange(size)[:, None] + rng.random((size, batches))) / size
-        places = self._tree.find(shares.ravel()).reshape(size, batches).T
-        priorities = self._tree.leaves.take(places)
+        fractions = (np.arange(size)[:, None] + rng.random((size, batches))) / size
+        indices = self._tree.find(fractions.ravel()).reshape(size, batches).T
+        priorities = self._tree.leaves.take(indices)
         weights = (priorities.min(axis=1, keepdims=True) / priorities).astype(np.float32) ** np.float32(beta)
-        cells = self._covered.start + (places - self._covered.start) % self._cells
+        cells = self._covered.start + (indices - self._covered.start) % self._cells
         return cells, self.reader.read(cells, weights)
 
     def reprioritize(self, cells: np.ndarray, errors: np.ndarray) -> None:
@@ -96,7 +95,7 @@ class PrioritizedSampler(UniformSampler[Batch]):
         return {"start": self._covered.start, "priorities": priorities.astype(np.float32), "highest": self._highest}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """A store that is now smaller keeps the newest priorities."""
+        """If the store has become smaller, only the newest priorities are kept."""
         super().load_state_dict(state)
         start, priorities = state.get("start", 0), state.get("priorities", np.zeros(0))
         self._cells, stop = max(self.store.capacity * self.store.n_envs, 1), start + len(priorities)
@@ -106,7 +105,7 @@ class PrioritizedSampler(UniformSampler[Batch]):
         self._tree.set(cells % self._cells, priorities[cells - start])
 
 
-def _outside(whole: range, part: range) -> np.ndarray:
-    if not part:
-        return np.arange(whole.start, whole.stop)
-    return np.concatenate([np.arange(whole.start, part.start), np.arange(part.stop, whole.stop)])
+def _difference(cells: range, others: range) -> np.ndarray:
+    """Return the `cells` that are not among `others`."""
+    before, after = min(cells.stop, others.start), max(cells.start, others.stop)
+    return np.concatenate([np.arange(cells.start, before), np.arange(after, cells.stop)])

@@ -1,4 +1,4 @@
-"""Reads a store as rollouts: unbroken stretches of each environment's steps."""
+"""Reads a store as rollouts: consecutive steps of each environment."""
 
 from typing import NamedTuple
 
@@ -7,18 +7,18 @@ import numpy as np
 from rltf.memory.store import TERMINATED, TRUNCATED, Store
 from rltf.spaces import Frames
 
-BEHAVIOUR = "behaviour"  # the extra that holds the statistics of the distribution that an action was drawn from
+BEHAVIOUR = "behaviour"  # the extra that holds the parameters of the behaviour policy's action distribution
 
 
 class Rollout(NamedTuple):
-    """Steps as [time, column], where a column is consecutive steps of one environment.
+    """Consecutive steps, as [time, environment].
 
-    `obs` holds each stack once, on one axis: those of the steps in that order, then those of one more row, then the
-    last ones of the episodes that ended.
+    `obs` has one flat axis. It holds the observations of those steps, then those of the row after them, and then the
+    final observations of the episodes that ended.
     """
 
     obs: Frames
-    next_index: np.ndarray  # where in `obs` each step led: after an episode's last step, to its own last observation
+    next_index: np.ndarray  # the index in `obs` of each step's next observation, which may be a final one
     action: np.ndarray
     reward: np.ndarray
     end: np.ndarray  # RUNNING, TERMINATED, TRUNCATED or SKIPPED

@@ -13,11 +13,11 @@ Batch = TypeVar("Batch", covariant=True)
 
 class Reader(Protocol[Batch]):
     store: Store
-    rows_needed: int  # whole rows that a read takes, from its first on
-    masks_skipped: bool  # whether its batches give no weight to a step that was spent on resetting
+    rows_needed: int  # how many complete rows a read needs, counting the row of its first cell
+    masks_skipped: bool  # whether its batches give zero weight to SKIPPED steps
 
     def read(self, cells: np.ndarray, weights: np.ndarray | None = None) -> Batch:
-        """Return what starts at these cells, with these importance weights."""
+        """Return the batch that starts at these cells, with these importance weights."""
 
 
 class UniformSampler(Stateful, Generic[Batch]):
@@ -58,7 +58,7 @@ class UniformSampler(Stateful, Generic[Batch]):
         return cells, self.reader.read(cells)
 
     def reprioritize(self, cells: np.ndarray, errors: np.ndarray) -> None:
-        """Take the TD errors of cells that were drawn since the last `publish`. Of repeats, the last counts."""
+        """Set priorities from the TD errors of cells drawn since the last `publish`. A repeated cell keeps its last."""
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Call it after the store has been loaded or resized. An empty state starts afresh."""

@@ -11,19 +11,19 @@ from rltf.spaces import STATE
 
 
 class Segments(NamedTuple):
-    """A batch of segments, [time, segment]. A step's one-step target is `reward + discount * value(what it led to)`."""
+    """A batch of segments, [time, segment]. A step's one-step target is `reward + discount * V(next observation)`."""
 
-    obs: Any  # [(time + 1) x segment]: those of the steps, and then of one more row
-    last_obs: Any  # [slots]: the last ones of the episodes that a time limit ended, and padding
-    last_step: Any  # [slots]: where in `obs` the step is that led to each of those
-    next_index: Any  # what each step led to, in `obs` followed by `last_obs`
+    obs: Any  # [(time + 1) x segment]: the observations of the steps, and then of the row after them
+    last_obs: Any  # [slots]: the final observations of truncated episodes, and padding
+    last_step: Any  # [slots]: for each of `last_obs`, the index in `obs` of the step that led to it
+    next_index: Any  # the index of each step's next observation, in `obs` concatenated with `last_obs`
     action: Any
-    behaviour: Any  # the statistics of the distribution that the action was drawn from
+    behaviour: Any  # the parameters of the behaviour policy's action distribution
     reward: Any
     discount: Any  # gamma; 0 after a terminal step, but not after a time limit
     continues: Any  # [time + 1, segment]: 0 where an observation does not follow from the step before
     weight: Any  # sums to 1 before any importance weights, and is 0 for a step that was spent on resetting
-    noise: Any = None  # [draws, time, segment, actions], standard normal, for models that ask for it
+    noise: Any = None  # [draws, time, segment, action_dim], standard normal, for models that ask for it
 
     def at_steps(self, per_obs: Any) -> Any:
         """Reshape per-observation values to [time, segment]."""
@@ -43,7 +43,7 @@ class SegmentReader:
         self.store, self.rows_needed, self._gamma = store, length, np.float32(gamma)
 
     def read(self, cells: np.ndarray, weights: np.ndarray | None = None) -> Segments:
-        """`cells` is [batches, segment], and every field has that first axis too."""
+        """`cells` is [batches, segment]. Every field of the result has `batches` as an added first axis."""
         store, starts = self.store, cells
         batches, width = starts.shape
         cells = starts[:, None] + store.n_envs * np.arange(self.rows_needed + 1)[:, None]
@@ -52,7 +52,7 @@ class SegmentReader:
         next_index = np.tile(np.arange(width, flat.shape[1], dtype=np.int32), (batches, 1))
         batch, step = np.nonzero(end.reshape(batches, -1) == TRUNCATED)
         slot = np.arange(len(batch)) - np.searchsorted(batch, batch)
-        slots = width  # Each number of them is compiled anew, so there are few.
+        slots = width  # Each new number of slots is compiled again, so it grows in large steps.
         while slots <= slot.max(initial=0):
             slots *= 4
         last_step = np.zeros((batches, slots), np.int32)
@@ -62,9 +62,9 @@ class SegmentReader:
             for name, part in last_obs.items():
                 part[batch, slot] = last[name]
             last_step[batch, slot], next_index[batch, step] = step, flat.shape[1] + slot
-        continues, real = np.ones(cells.shape, np.float32), (end != SKIPPED).astype(np.float32)
+        continues, valid = np.ones(cells.shape, np.float32), (end != SKIPPED).astype(np.float32)
         continues[:, 1:] = end == RUNNING
-        weight = real / np.maximum(real.sum(axis=(1, 2), keepdims=True), 1)
+        weight = valid / np.maximum(valid.sum(axis=(1, 2), keepdims=True), 1)
         return Segments(
             obs,
             last_obs,

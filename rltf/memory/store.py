@@ -1,4 +1,4 @@
-"""One record of experience: named columns, laid out time by environment in a ring, with each frame stored once."""
+"""Stores experience as named columns in a ring buffer, [time, environment], with each frame stored once."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rltf.spaces import STATE, Frames
-from rltf.spaces.stacks import stack_places
+from rltf.spaces.stacks import stack_indices
 
-# How a step left its episode. SKIPPED is a step that a vector environment spent on resetting.
+# The values of the `end` column. SKIPPED marks a step that a vector environment spent on resetting.
 RUNNING, TERMINATED, TRUNCATED, SKIPPED = range(4)
 
 Columns = dict[str, np.ndarray]
@@ -20,14 +20,14 @@ class Store:
     """A row holds one step of every environment, and a cell one step: `row * n_envs + environment`.
 
     Rows are numbered from the start of the run. The columns are `obs/NAME`, `action` or `action/NAME`, `extras/NAME`,
-    `reward`, `end` and `age`. The observation after a step is the next row's, so only an episode's last one is kept
-    apart. If the extra STATE holds the recurrent state after each step, every stack comes with the state before it.
-    A store holds nothing until `reserve` gives it rows.
+    `reward`, `end` and `age`. A step's next observation is in the next row, so only an episode's final observation is
+    stored separately. If the extra STATE holds the recurrent state after each step, every stack that is read comes
+    with the state before its step. A store has no capacity until `reserve` is called.
 
     Args:
         frame, action, extras: examples that give the shapes and types, with the environments on the first axis.
         obs_hist_len: frames in a stack.
-        keep_terminal: also keep the last observation of a terminated episode, and not only of a truncated one.
+        keep_terminal: keep the final observation of terminated episodes too, and not only of truncated ones.
     """
 
     def __init__(
@@ -43,9 +43,9 @@ class Store:
         self._kept_ends = (TERMINATED, TRUNCATED) if keep_terminal else (TRUNCATED,)
         actions = _prefixed("action", action) if isinstance(action, dict) else {"action": action}
         # `age` counts the earlier frames of the episode that a stack takes. `last_slot` points into `_last_frames`.
-        own = {"reward": np.float32, "end": np.int8, "age": np.int16, "last_slot": np.int32}
+        built_in = {"reward": np.float32, "end": np.int8, "age": np.int16, "last_slot": np.int32}
         self._examples = _prefixed("obs", frame) | actions | _prefixed("extras", extras or {})
-        self._examples |= {name: np.zeros(self.n_envs, dtype) for name, dtype in own.items()}
+        self._examples |= {name: np.zeros(self.n_envs, dtype) for name, dtype in built_in.items()}
         self.row_bytes = sum(example.nbytes for example in self._examples.values())
         self.clear()
 
@@ -57,8 +57,8 @@ class Store:
         self._last_frames = {name: np.zeros_like(part) for name, part in _group("obs", self._examples).items()}
         self._slots_in_use: deque[tuple[int, int]] = deque()  # (row, slot), oldest first
         self._oldest_loaded = self._oldest_with_extras = self._cuts = 0
-        self._framed = 0  # the cells before this one have their frames
-        self._completed = 0  # environments whose step in the row being written is stored
+        self._frames_stored = 0  # The cells before this one have their frames.
+        self._completed = 0  # how many environments have completed their step in the row being written
         self.reserve(0)
 
     def reserve(self, rows: int) -> None:
@@ -73,7 +73,7 @@ class Store:
 
     @property
     def version(self) -> tuple[int, int]:
-        """A value that changes whenever the whole rows do."""
+        """A value that changes whenever the completed rows change."""
         return self.head, self._cuts
 
     @property
@@ -83,41 +83,41 @@ class Store:
 
     @property
     def first_whole(self) -> int:
-        """The oldest row that is held with its stack, its recurrent state and its extras."""
+        """The oldest row whose frame stack, recurrent state and extras are all still held."""
         looks_back = max(self.obs_hist_len - 1, STATE in self._extras)
         return max(self.first + looks_back if self.first else 0, self._oldest_with_extras)
 
     # Writing
 
     def store_frame(self, frame: Frames, group: range | None = None) -> None:
-        """Store what the environments show before their next step.
+        """Store the environments' observations before their next step.
 
-        The methods that take a `group` then deal with those environments alone. Groups take their steps in order,
-        and the first may begin a row before the last has completed the one before.
+        Every method that takes a `group` deals only with those environments. Groups take their steps in order, and
+        the first group may begin a row before the last has completed the previous row.
         """
-        row, places = self._open_places(group)
+        row, indices = self._writing_at(group)
         for name, column in self._obs.items():
-            column[places] = frame[name]
+            column[indices] = frame[name]
         if self.obs_hist_len > 1 and row:
-            before = self._open_places(group, back=1)[1]
-            goes_on = self._end[before] == RUNNING
-            self._age[places] = np.minimum(self._age[before] + 1, self.obs_hist_len - 1) * goes_on
-        self._framed = max(self._framed, row * self.n_envs + (group.stop if group else self.n_envs))
+            before = self._writing_at(group, back=1)[1]
+            continues = self._end[before] == RUNNING
+            self._age[indices] = np.minimum(self._age[before] + 1, self.obs_hist_len - 1) * continues
+        self._frames_stored = max(self._frames_stored, row * self.n_envs + (group.stop if group else self.n_envs))
 
     def encode_recent_obs(self, group: range | None = None) -> Frames:
         """Return the stacks [environment, time, ...] that end with the frames just stored. They may be views."""
-        row, places = self._open_places(group)
+        row, indices = self._writing_at(group)
         if self.obs_hist_len > 1:
             return self.stacks(row * self.n_envs + np.array(group or range(self.n_envs)))
-        stacks = {name: column[places, None] for name, column in self._obs.items()}
+        stacks = {name: column[indices, None] for name, column in self._obs.items()}
         if STATE in self._extras:
-            stacks[STATE] = self._state_after(self._open_places(group, back=1)[1])
+            stacks[STATE] = self._state_after(self._writing_at(group, back=1)[1])
         return stacks
 
     def store_extras(self, extras: Mapping[str, Any], group: range | None = None) -> None:
         """Store the declared extras of the step that is being taken."""
         for name, column in self._extras.items():
-            column[self._open_places(group)[1]] = extras[name]
+            column[self._writing_at(group)[1]] = extras[name]
 
     def put(self, name: str, cells: np.ndarray, values: np.ndarray) -> None:
         """Overwrite a column's values at cells that have been stored."""
@@ -133,39 +133,38 @@ class Store:
         skipped: Sequence[int] = (),
         group: range | None = None,
     ) -> None:
-        """Complete the row with what the step did. `next_frame` is needed only where a last observation is kept.
+        """Complete the row with the step's results. `next_frame` is needed only if a final observation is kept.
 
         A step that is both terminated and truncated is terminal.
         """
-        envs, places = group or range(self.n_envs), self._open_places(group)[1]
+        envs, indices = group or range(self.n_envs), self._writing_at(group)[1]
         for name, column in self._actions.items():
-            column[places] = action[name] if name else action
-        self._columns["reward"][places], self._end[places] = reward, RUNNING
+            column[indices] = action[name] if name else action
+        self._columns["reward"][indices], self._end[indices] = reward, RUNNING
         if any(terminated) or any(truncated):
             for index, env in enumerate(envs):
                 if terminated[index] or truncated[index]:
-                    end = self._end[places.start + index] = TERMINATED if terminated[index] else TRUNCATED
+                    end = self._end[indices.start + index] = TERMINATED if terminated[index] else TRUNCATED
                     if end in self._kept_ends:
                         if next_frame is None:
                             raise ValueError("a truncated episode needs its last observation, as next_frame")
                         self._keep_last(self.head, env, {name: part[index] for name, part in next_frame.items()})
         for index in skipped:
-            self._end[places.start + index], self.has_skipped = SKIPPED, True
+            self._end[indices.start + index], self.has_skipped = SKIPPED, True
         self._completed = envs.stop % self.n_envs
         self.head += not self._completed
 
     def cut(self, envs: Sequence[int], frame: Frames) -> None:
-        """Close running episodes as truncated after their last whole step. `frame` is what that step led to."""
+        """Mark running episodes as truncated at their last completed step. `frame` is that step's next observation."""
         self._cuts += 1
         for env in envs if self.head else ():
-            place = self._row_start(self.head - 1) + env
-            if self._end[place] == RUNNING:
-                last = (
-                    self.frames_of(self.head, self.head + 1) if self.head * self.n_envs + env < self._framed else frame
-                )
+            index = self._row_start(self.head - 1) + env
+            if self._end[index] == RUNNING:
+                is_stored = self.head * self.n_envs + env < self._frames_stored
+                last = self.frames_of(self.head, self.head + 1) if is_stored else frame
                 self._keep_last(self.head - 1, env, {name: part[env] for name, part in last.items()})
-                self._end[place] = TRUNCATED
-        self._framed = self._completed = 0
+                self._end[index] = TRUNCATED
+        self._frames_stored = self._completed = 0
 
     # Reading
 
@@ -197,23 +196,23 @@ class Store:
 
     def stacks(self, cells: np.ndarray) -> Frames:
         """Return the observations at cells of any shape, as stacks [..., time, *frame]."""
-        places = cells[..., None]
+        indices = cells[..., None]
         if self.obs_hist_len > 1:
-            places = stack_places(cells, _take(self._age, cells), self.obs_hist_len, self.n_envs)
-        stacks = {name: _take(column, places) for name, column in self._obs.items()}
+            indices = stack_indices(cells, _take(self._age, cells), self.obs_hist_len, self.n_envs)
+        stacks = {name: _take(column, indices) for name, column in self._obs.items()}
         if STATE in self._extras:  # Before the first row, this reads the ring's last, which is still zero.
             stacks[STATE] = self._state_after((cells - self.n_envs) % len(self._end))
         return stacks
 
     def last_stacks(self, cells: np.ndarray) -> Frames:
-        """Return the stacks that end with the kept last observations of the episodes that end at these cells."""
+        """Return the final observations, as stacks, of the episodes that end at these cells."""
         slots, stacks = self.take("last_slot", cells), self.stacks(cells)
         for name, pool in self._last_frames.items():
             stacks[name] = np.concatenate([stacks[name][:, 1:], pool[slots, None]], axis=1)
         return stacks | {STATE: _take(self._extras[STATE], cells)} if STATE in self._extras else stacks
 
     def next_stacks(self, cells: np.ndarray, end: np.ndarray) -> Frames:
-        """Return the stacks that these steps led to. Where a terminal one is not kept, they mean nothing."""
+        """Return the next observations as stacks. After a terminal step, they are valid only with `keep_terminal`."""
         stacks = self.stacks(cells + self.n_envs)
         ended = np.nonzero((end >= self._kept_ends[0]) & (end <= TRUNCATED))
         if ended[0].size:
@@ -233,31 +232,31 @@ class Store:
     # Saving and loading
 
     def export_rows(self, start: int, stop: int) -> Columns:
-        """Return these rows by cell, and as `last/obs/NAME` the kept last frames of the episodes that end in them."""
+        """Return these rows' columns, and as `last/obs/NAME` the final frames of the episodes that end in them."""
         rows = {name: self.take(name, self.cells(start, stop).ravel()) for name in self._columns}
         slots = rows.pop("last_slot")[np.isin(rows["end"], self._kept_ends)]
         return rows | {f"last/obs/{name}": pool[slots] for name, pool in self._last_frames.items()}
 
     def import_rows(self, start: int, rows: Columns) -> None:
-        """Append exported rows, which were numbered from `start`. Any that lack an extra never count as whole."""
+        """Append exported rows that begin at row `start`. If they lack an extra, `first_whole` moves past them."""
         if start != self.head:
             self._oldest_loaded = start
         self.head = start + len(rows["end"]) // self.n_envs
-        places = self.cells(max(start, self.head - self.capacity), self.head).ravel() % len(self._end)
+        indices = self.cells(max(start, self.head - self.capacity), self.head).ravel() % len(self._end)
         for name in self._columns.keys() - {"last_slot"}:
             if name.startswith("extras/") and name not in rows:
                 self._oldest_with_extras = self.head
             else:
-                self._columns[name][places] = rows[name][-len(places) :]
+                self._columns[name][indices] = rows[name][-len(indices) :]
         self.has_skipped |= bool((rows["end"] == SKIPPED).any())
         for index, cell in enumerate(np.flatnonzero(np.isin(rows["end"], self._kept_ends)).tolist()):
             row, env = divmod(start * self.n_envs + cell, self.n_envs)
             if row >= self.first:
                 self._keep_last(row, env, {name: rows[f"last/obs/{name}"][index] for name in self._obs})
 
-    def _state_after(self, places: np.ndarray | slice) -> np.ndarray:
+    def _state_after(self, indices: np.ndarray | slice) -> np.ndarray:
         """Return the recurrent state that these steps pass on, which is zero at the end of an episode."""
-        return self._extras[STATE][places] * (self._end[places] == RUNNING)[..., None]
+        return self._extras[STATE][indices] * (self._end[indices] == RUNNING)[..., None]
 
     def _keep_last(self, row: int, env: int, last_frame: Frames) -> None:
         if self._slots_in_use and self._slots_in_use[0][0] < self.first:
@@ -265,7 +264,7 @@ class Store:
         else:
             slot = len(self._slots_in_use)
         for name, pool in list(self._last_frames.items()):
-            if slot == len(pool):  # Swapped in only when whole: the train thread may be reading the old pool.
+            if slot == len(pool):  # Fill the new pool before swapping it in: the train thread may be reading.
                 larger = np.zeros((2 * slot, *pool.shape[1:]), pool.dtype)
                 larger[:slot] = pool
                 self._last_frames[name] = pool = larger
@@ -273,8 +272,8 @@ class Store:
         self._slots_in_use.append((row, slot))
         self._columns["last_slot"][self._row_start(row) + env] = slot
 
-    def _open_places(self, group: range | None, back: int = 0) -> tuple[int, slice]:
-        """Return the row that a group is writing, or one `back` from it, and where the group's cells of it lie."""
+    def _writing_at(self, group: range | None, back: int = 0) -> tuple[int, slice]:
+        """Return the row that a group is writing, minus `back`, and the slice of the columns that holds its cells."""
         group = group or range(self.n_envs)
         row = self.head + (group.stop <= self._completed) - back
         start = row % self.capacity * self.n_envs

@@ -18,7 +18,7 @@ class Transitions(NamedTuple):
     next_obs: Any
     weight: Any = None  # importance weights, under prioritised replay
     noise: Any = None  # [batch, draws, action_dim], standard normal, for models that ask for it
-    extras: Any = None  # those of the first step, by name, if the store has any
+    extras: Any = None  # the first step's extras by name, if the store has any
 
 
 class TransitionReader:
@@ -32,16 +32,16 @@ class TransitionReader:
         self.rows_needed = n_step + 1
 
     def read(self, cells: np.ndarray, weights: np.ndarray | None = None) -> Transitions:
-        """A return stops early at the end of its episode."""
+        """An n-step return stops early at the end of its episode."""
         store = self.store
         last, end = cells, store.take("end", cells)
         reward, discount = self._rewards(cells), np.full(cells.shape, self._gamma, np.float32)
         for _ in range(1, self._n_step):
-            goes_on = end == RUNNING
-            last = last + goes_on * store.n_envs
+            continues = end == RUNNING
+            last = last + continues * store.n_envs
             end = store.take("end", last)
-            reward += goes_on * discount * self._rewards(last)
-            discount[goes_on] *= self._gamma
+            reward += continues * discount * self._rewards(last)
+            discount[continues] *= self._gamma
         discount *= end != TERMINATED
         obs, next_obs, extras = store.stacks(cells), store.next_stacks(last, end), store.extras(cells) or None
         return Transitions(obs, store.actions(cells), reward, discount, next_obs, weights, extras=extras)

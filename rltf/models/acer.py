@@ -1,7 +1,7 @@
 """Actor-critic with experience replay (Wang et al. 2017): algorithm 2 for discrete actions, 3 for continuous ones.
 
-Tensors are [time, segment, ...]. `phi` is the paper's name for the policy's statistics: the probabilities of discrete
-actions, or a Gaussian's means, here followed by its log-deviations.
+Tensors are [time, segment, ...]. `phi` is the paper's name for the parameters of the action distribution: the
+probabilities of discrete actions, or a Gaussian's means, here followed by its log standard deviations.
 """
 
 from __future__ import annotations
@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 
 from rltf.backend import tf
-from rltf.formulas import LARGEST_LOG_RATIO, Gaussian
+from rltf.formulas import MAX_LOG_RATIO, Gaussian
 from rltf.memory.segments import Segments
 from rltf.models.policy_gradient import PolicyGradientModel, PolicyGradientSettings
 from rltf.networks import Architecture, Inputs, Layers
-from rltf.policies.stochastic import Outputs, PolicyNetwork
+from rltf.policies.stochastic import PolicyNetwork, PolicyOutputs
 from rltf.settings import Count, setting, with_defaults
 from rltf.spaces import ActionSpec
 
-EPSILON = 1e-6  # keeps the logarithm of a probability, and its slope, finite
-ADVANTAGE_WIDTH = 256  # of its one hidden layer, if the other heads have none
-VALUE_SAMPLES = 256  # that centre the advantage in `q_value`
+EPSILON = 1e-6  # keeps the logarithm of a probability, and its gradient, finite
+ADVANTAGE_WIDTH = 256  # the width of the advantage network's one hidden layer, if `hidden` is empty
+VALUE_SAMPLES = 256  # actions that `q_value` samples to estimate the mean advantage
 
-# The two terms of eq. 10 or 16 for each step, as a function of phi. Their gradient is the paper's g.
-Gains = Callable[[Any], tuple[Any, Any]]
+# The policy's objective for each step as a function of phi: the two terms of eq. 10 or 16, whose gradient is g.
+Objective = Callable[[Any], tuple[Any, Any]]
 
 
 @with_defaults(lr="linear:7e-4:1e-5", ent_coef=0.01, clip_global_norm=10.0, initial_std=0.3)
@@ -35,7 +35,7 @@ class ACERSettings(PolicyGradientSettings):
     q_coef: float = setting(0.5, "weight of the critic's loss", ge=0)
     truncation: float = setting(10.0, "c, at which importance weights are truncated; 5 for continuous actions", gt=0)
     trust_region: bool = setting(True, "keep each update close to the average policy")
-    trust_delta: float = setting(1.0, "delta, the size of that region", ge=0, needs={"trust_region": [True]})
+    trust_delta: float = setting(1.0, "delta, the size of the trust region", ge=0, needs={"trust_region": [True]})
     average_decay: float = setting(
         0.99,
         "alpha, the share of the average policy that an update keeps; 0.995 for continuous actions",
@@ -44,9 +44,9 @@ class ACERSettings(PolicyGradientSettings):
         needs={"trust_region": [True]},
     )
     dueling_samples: Count = setting(
-        5, "continuous actions: samples that centre the advantage", ge=1, le=1024, sizes="factor"
+        5, "continuous actions: samples that estimate the mean advantage", ge=1, le=1024, sizes="factor"
     )
-    learn_std: bool = setting(False, "continuous actions: train the deviation too, which the paper keeps fixed")
+    learn_std: bool = setting(False, "continuous actions: train the standard deviation, which the paper keeps fixed")
 
 
 def retrace(batch: Segments, q: tf.Tensor, next_value: tf.Tensor, trace: tf.Tensor) -> tf.Tensor:
@@ -67,12 +67,12 @@ def retrace(batch: Segments, q: tf.Tensor, next_value: tf.Tensor, trace: tf.Tens
 
 
 class DuelingNetwork(PolicyNetwork):
-    """The critic's head is V, and further layers give the advantage A of an action (section 5.1)."""
+    """The stochastic dueling network (section 5.1): the critic gives V, and more layers an action's advantage A."""
 
     def __init__(self, settings: Any, architecture: Architecture, actions: ActionSpec, critic_outputs: int) -> None:
         super().__init__(settings, architecture, actions, critic_outputs)
         start, widths = self.layout.size, (self.features, *(settings.hidden or [ADVANTAGE_WIDTH]), 1)
-        self.advantage = Layers(self.layout, "advantage/", widths, architecture.style, actions=actions.size)
+        self.advantage = Layers(self.layout, "advantage/", widths, architecture.style, action_dim=actions.size)
         self.parts["q"].append(slice(start, self.layout.size))
 
 
@@ -100,10 +100,10 @@ class ACER(PolicyGradientModel):
         policy, critic = outputs.policy(), outputs.critic()
         phi, next_value = self.phi(batch, policy), self.next_value(batch, policy, critic, outputs.state)
         if self.discrete:
-            gains, q_loss = self.discrete_terms(batch, phi, batch.at_steps(critic), next_value)
+            objective, q_loss = self.discrete_terms(batch, phi, batch.at_steps(critic), next_value)
         else:
-            gains, q_loss = self.continuous_terms(batch, phi, batch.at_steps(critic)[..., 0], next_value, outputs)
-        direction = self.ascent(batch, phi, gains)
+            objective, q_loss = self.continuous_terms(batch, phi, batch.at_steps(critic)[..., 0], next_value, outputs)
+        direction = self.ascent(batch, phi, objective)
         if self.settings.trust_region:
             direction = self.project(batch, direction, self.kl_gradient(batch, phi))
         self.report("q_loss", q_loss)
@@ -112,8 +112,8 @@ class ACER(PolicyGradientModel):
 
     def discrete_terms(
         self, batch: Segments, phi: tf.Tensor, all_q: tf.Tensor, next_value: tf.Tensor
-    ) -> tuple[Gains, tf.Tensor]:
-        """Algorithm 2: the policy's gains, and the critic's loss."""
+    ) -> tuple[Objective, tf.Tensor]:
+        """Algorithm 2: return the policy's objective and the critic's loss."""
         c, taken = self.settings.truncation, tf.one_hot(batch.action, self.action_dim)
         q, value = tf.reduce_sum(taken * all_q, -1), tf.reduce_sum(phi * all_q, -1)
         mu = tf.nn.softmax(batch.behaviour)
@@ -122,47 +122,47 @@ class ACER(PolicyGradientModel):
         truncated = tf.minimum(c, rho) * (q_ret - value)
         correction = tf.nn.relu(phi - c * mu) * (all_q - value[..., None])  # [1 - c / rho(a)]+ pi(a), for every a
 
-        def gains(phi: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:  # eq. 10
+        def objective(phi: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:  # eq. 10
             log_probs = tf.math.log(phi + EPSILON)
             return truncated * tf.reduce_sum(taken * log_probs, -1), tf.reduce_sum(correction * log_probs, -1)
 
         self.report_fit(batch, q, q_ret)
-        return gains, batch.mean(tf.square(q_ret - q) / 2)  # whose gradient is eq. 6
+        return objective, batch.mean(tf.square(q_ret - q) / 2)  # whose gradient is eq. 6
 
     def continuous_terms(
-        self, batch: Segments, phi: tf.Tensor, value: tf.Tensor, next_value: tf.Tensor, outputs: Outputs
-    ) -> tuple[Gains, tf.Tensor]:
-        """Algorithm 3: the policy's gains, and the critic's loss."""
+        self, batch: Segments, phi: tf.Tensor, value: tf.Tensor, next_value: tf.Tensor, outputs: PolicyOutputs
+    ) -> tuple[Objective, tf.Tensor]:
+        """Algorithm 3: return the policy's objective and the critic's loss."""
         c, fixed, mu = self.settings.truncation, tf.stop_gradient(phi), Gaussian(self.ops, batch.behaviour)
         policy = Gaussian(self.ops, fixed)
-        drawn = policy.sample(batch.noise)  # [draws, time, segment, actions]: a', then the u of eq. 13
+        drawn = policy.sample(batch.noise)  # [draws, time, segment, action_dim]: a', then the u of eq. 13
         actions = tf.concat([batch.action[None], drawn], axis=0)
         advantages = self.advantages(outputs, batch.at_steps(outputs.features), actions)
         q, drawn_q = tf.unstack(value + advantages[:2] - tf.reduce_mean(advantages[2:], axis=0))  # eq. 13
         log_rho, drawn_log_rho = (policy.log_prob(action) - mu.log_prob(action) for action in (batch.action, drawn[0]))
-        rho = tf.exp(tf.minimum(log_rho, LARGEST_LOG_RATIO))
+        rho = tf.exp(tf.minimum(log_rho, MAX_LOG_RATIO))
         q_ret = retrace(batch, q, next_value, trace=tf.exp(tf.minimum(0.0, log_rho / self.action_dim)))
         q_opc = retrace(batch, q, next_value, trace=tf.ones_like(q))  # eq. 21
         truncated = tf.minimum(c, rho) * (q_opc - value)
-        correction = tf.nn.relu(1 - c * tf.exp(tf.minimum(-drawn_log_rho, LARGEST_LOG_RATIO))) * (drawn_q - value)
+        correction = tf.nn.relu(1 - c * tf.exp(tf.minimum(-drawn_log_rho, MAX_LOG_RATIO))) * (drawn_q - value)
 
-        def gains(phi: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:  # eq. 16
+        def objective(phi: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:  # eq. 16
             policy = Gaussian(self.ops, phi)
             return truncated * policy.log_prob(batch.action), correction * policy.log_prob(drawn[0])
 
         self.report_fit(batch, q, q_ret)
         value_target = tf.stop_gradient(tf.minimum(1.0, rho) * (q_ret - q) + value)  # eq. 14
-        return gains, batch.mean(tf.square(q_ret - q) / 2 + tf.square(value_target - value) / 2)
+        return objective, batch.mean(tf.square(q_ret - q) / 2 + tf.square(value_target - value) / 2)
 
-    def ascent(self, batch: Segments, phi: tf.Tensor, gains: Gains) -> tf.Tensor:
-        """g for each step: the gradient with respect to phi of its gains.
+    def ascent(self, batch: Segments, phi: tf.Tensor, objective: Objective) -> tf.Tensor:
+        """Return the paper's g for each step: the gradient of the policy's objective with respect to phi.
 
         The paper's equations leave out the entropy bonus. Here it is part of g, so the trust region bounds it too.
         """
         phi = tf.stop_gradient(phi)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(phi)
-            truncated, correction = gains(phi)
+            truncated, correction = objective(phi)
             if self.discrete:
                 entropy = -tf.reduce_sum(phi * tf.math.log(phi + EPSILON), -1)
             else:
@@ -197,28 +197,28 @@ class ACER(PolicyGradientModel):
         return g - excess[..., None] * k
 
     def phi(self, batch: Segments, policy: tf.Tensor) -> tf.Tensor:
-        """Of each step, from the policy's head for each of the batch's observations."""
+        """Return phi for each step, given the policy's outputs for all of the batch's observations."""
         statistics = batch.at_steps(policy)
         return tf.nn.softmax(statistics) if self.discrete else statistics
 
     def next_value(self, batch: Segments, policy: tf.Tensor, critic: tf.Tensor, state: tf.Tensor | None) -> tf.Tensor:
-        """V of what each step led to, which after a time limit is that episode's own last observation."""
+        """Return V of each step's next observation. After a time limit, that is the episode's final observation."""
         last = self.network(batch.last_obs._replace(state=None if state is None else tf.gather(state, batch.last_step)))
         values = [self.state_value(policy, critic), self.state_value(last.policy(), last.critic())]
         return tf.gather(tf.concat(values, axis=0), batch.next_index)
 
     def state_value(self, policy: tf.Tensor, critic: tf.Tensor) -> tf.Tensor:
-        """V from the two heads: the policy's mean of Q, or for continuous actions the critic's head itself."""
+        """Return V: the mean of Q under the policy, or for continuous actions the critic's output itself."""
         return tf.reduce_sum(tf.nn.softmax(policy) * critic, axis=-1) if self.discrete else critic[:, 0]
 
-    def advantages(self, outputs: Outputs, features: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
-        """A of several actions, [count, ..., actions], for each of the `features`, [..., features].
+    def advantages(self, outputs: PolicyOutputs, features: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        """Return the advantages, [count, ...], of `actions` [count, ..., action_dim] at `features` [..., features].
 
         Not in the paper: A sees an action as the environment does, clipped to its bounds.
         """
         executed = tf.reshape(self.ops.clip(actions, *self.action_spec.limits), (-1, self.action_dim))
         repeated = tf.tile(tf.reshape(features, (-1, features.shape[-1])), (actions.shape[0], 1))
-        # Centring cancels the last bias. Adam would turn the rounding errors in its gradient into whole steps.
+        # Eq. 13 cancels the last bias, so it is fixed: Adam would turn its gradient's rounding errors into whole steps.
         params = {**outputs.params, "advantage/head/bias": tf.zeros(1)}
         return tf.reshape(outputs.network.advantage(self.ops, params, repeated, executed), actions.shape[:-1])
 

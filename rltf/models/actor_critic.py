@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any, ClassVar
 
 from pydantic import model_validator
@@ -10,11 +11,10 @@ from pydantic import model_validator
 from rltf.backend import tf
 from rltf.engine.trainable import Metrics
 from rltf.errors import label
-from rltf.formulas import huber
 from rltf.memory import Transitions
 from rltf.models.model import Model, mean_and_std
-from rltf.models.normalizers import ReturnNormalizer, ReturnScale
-from rltf.models.settings import ModelSettings, chain_size
+from rltf.models.normalizers import RawReturns, ReturnNormalizer
+from rltf.models.settings import ModelSettings, mlp_weight_count
 from rltf.networks import MLP, Array, Inputs, Layout, Network, Ops, Params
 from rltf.policies.tanh import TanhPolicy
 from rltf.settings import Count, Interval, Scheduled, Widths, setting
@@ -28,8 +28,8 @@ class ActorCriticSettings(ModelSettings):
     critic_hidden: Widths = setting(
         (), "widths of the critic's hidden layers, if not those of hidden", fixed="network", sizes="width"
     )
-    critic_action_layer: Count = setting(0, "the critic's layer, from 0, that takes the action", ge=0, fixed="network")
-    tau: float = setting(0.005, "share of the way that target networks move at each target update", gt=0, le=1)
+    critic_action_layer: Count = setting(0, "index of the critic's layer that takes the action", ge=0, fixed="network")
+    tau: float = setting(0.005, "soft update: target <- tau * trained + (1 - tau) * target", gt=0, le=1)
     critic_l2_reg: float = setting(0.0, "weight of half the squared norm of the critic's hidden kernels", ge=0)
     huber_loss: bool = setting(False, "Huber's loss for the critic, instead of the squared error")
     reward_scale: float = setting(
@@ -37,7 +37,7 @@ class ActorCriticSettings(ModelSettings):
     )
     normalize_returns: bool = setting(False, "the critic predicts standardised returns", fixed="network")
     pop_art: bool = setting(
-        False, "normalise returns, and keep the critic's outputs as the statistics move", fixed="network"
+        False, "normalise returns, and rescale the critic's last layer to preserve its outputs", fixed="network"
     )
     return_range: Interval = setting((), "lowest and highest return, in reward units; targets and values are clipped")
 
@@ -52,21 +52,17 @@ class ActorCriticSettings(ModelSettings):
         return self
 
     def weight_count(self, inputs: int) -> int:
-        return chain_size(inputs, self.hidden) + chain_size(inputs, self.critic_hidden or self.hidden)
+        return mlp_weight_count(inputs, self.hidden) + mlp_weight_count(inputs, self.critic_hidden or self.hidden)
 
 
 class Critics(Network):
-    """Independent Q networks: [batch, critics] from an observation and an action, or that of one by its index."""
+    """Independent Q networks. `(obs, action)` gives [batch, critics]; `(obs, action, index)` runs only that critic."""
 
     def __init__(self, model: ActorCritic, count: int) -> None:
         self.layout, settings = Layout(), model.settings
-        options: dict[str, Any] = {
-            "actions": model.action_dim,
-            "action_layer": settings.critic_action_layer,
-            "layout": self.layout,
-        }
         hidden = settings.critic_hidden or settings.hidden
-        self._members = [MLP(model.architecture, hidden, 1, name=f"q{index}/", **options) for index in range(count)]
+        critic = functools.partial(MLP, action_dim=model.action_dim, action_layer=settings.critic_action_layer)
+        self._members = [critic(model.architecture, hidden, 1, layout=self.layout, name=f"q{i}/") for i in range(count)]
 
     def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
         obs, action, *only = inputs
@@ -75,36 +71,33 @@ class Critics(Network):
 
 
 class ActorCritic(Model):
-    """`self.returns` leaves the critics' outputs as they are, unless `normalize_returns` or `pop_art` is on."""
+    """`self.returns.normalize` and `denormalize` do nothing unless `normalize_returns` or `pop_art` is on."""
 
     settings: ActorCriticSettings
     policy_type: ClassVar[type[TanhPolicy]] = TanhPolicy
 
     def build_networks(self, critics: int) -> None:
         settings = self.settings
-        self.architecture = dataclasses.replace(self.architecture, bottleneck=True)  # of pictures: see TorsoStyle
+        self.architecture = dataclasses.replace(self.architecture, bottleneck=True)  # for images: see `Torso`
         self.actor = self.acting = self.policy_weights()
         self.critic = self.weights(Critics(self, critics))
         self.target_critic = self.critic.frozen_copy()
         self.actor_opt = self.optimizer("actor", self.actor, settings.actor_lr)
         self.critic_opt = self.optimizer("critic", self.critic, settings.critic_lr)
-        self.returns = ReturnScale()
+        self.returns = RawReturns()
         if settings.normalize_returns or settings.pop_art:
             self.returns = ReturnNormalizer(preserved=[self.critic, self.target_critic] if settings.pop_art else [])
 
-    def regression_loss(self, batch: Transitions, target: tf.Tensor) -> tf.Tensor:
-        """Return the batch's mean of (Q(s, a) - target)^2, summed over the critics. The target takes no gradient.
-
-        All else here is an option that is off by default: a range of returns, their normalisation, Huber's loss,
-        importance weights and the L2 term.
-        """
-        target = tf.stop_gradient(self._clip_return(target))
+    def critic_target(self, target: tf.Tensor) -> tf.Tensor:
+        """Clip the target to `return_range` and normalise it. Both are off by default."""
+        target = self._clip_return(target)
         self.returns.track(target)
-        q = self.critic(batch.obs, batch.action)
-        error = q - self.returns.normalize(target)[:, None]
+        return self.returns.normalize(target)
+
+    def critic_mean(self, batch: Transitions, q: tf.Tensor, losses: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
+        """Log `q`, and return the mean of `losses`, with any importance weights and L2 penalty."""
         self.report("q_mean", self._in_reward_units(q))
-        losses = tf.reduce_sum(huber(error) if self.settings.huber_loss else tf.square(error), axis=1)
-        loss = self.replay_mean(batch, losses, errors=tf.reduce_max(tf.abs(error), axis=1))
+        loss = self.replay_mean(batch, losses, errors)
         if self.settings.critic_l2_reg:
             loss += self.settings.critic_l2_reg / 2 * self.critic.squared_norm("kernel")
         return loss

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from rltf.backend import tf
+from rltf.formulas import bellman_losses
 from rltf.memory import Transitions
 from rltf.models.actor_critic import ActorCritic, ActorCriticSettings
 from rltf.settings import setting
 
-SATURATED = 3  # tanh's slope is 0.01 there
+SATURATED = 3  # Beyond this input, the derivative of tanh is below 0.01.
 
 
 class DDPGSettings(ActorCriticSettings):
     """DDPG"""
 
-    saturation_cost: float = setting(0.1, "weight of the actor's squared outputs beyond 3, before tanh", ge=0)
+    saturation_cost: float = setting(0.1, "weight of a penalty on actor outputs beyond 3, where tanh saturates", ge=0)
 
 
 class DDPG(ActorCritic):
@@ -32,13 +33,15 @@ class DDPG(ActorCritic):
     def critic_loss(self, batch: Transitions) -> tf.Tensor:
         """The squared Bellman error (eq. 4). `batch.discount` is gamma, or 0 after a terminal step."""
         target = self.settings.reward_scale * batch.reward + batch.discount * self.next_value(batch)
-        return self.regression_loss(batch, target)
+        target = self.critic_target(tf.stop_gradient(target))
+        q = self.critic(batch.obs, batch.action)
+        return self.critic_mean(batch, q, *bellman_losses(q, target, self.settings.huber_loss))
 
     def actor_loss(self, batch: Transitions) -> tf.Tensor:
         """-Q(s, mu(s)), whose gradient is the deterministic policy gradient (eq. 6)."""
         outputs = self.actor(batch.obs)
         loss = -tf.reduce_mean(self.critic(batch.obs, tf.tanh(outputs), 0))
-        if self.settings.saturation_cost:  # Not in the paper: deep in tanh's flat ends, no gradient leads back out.
+        if self.settings.saturation_cost:  # Not in the paper: a saturated tanh passes no gradient, and so stays stuck.
             excess = tf.nn.relu(tf.abs(outputs) - SATURATED)
             loss += self.settings.saturation_cost * tf.reduce_mean(tf.square(excess))
         return loss

@@ -32,7 +32,7 @@ class DQNSettings(ModelSettings):
     huber_loss: bool = setting(
         True, "Huber's loss instead of the squared error; for quantiles, instead of the absolute error"
     )
-    tau: float = setting(1.0, "share of the way that the target network moves at each target update", gt=0, le=1)
+    tau: float = setting(1.0, "soft update: target <- tau * trained + (1 - tau) * target", gt=0, le=1)
 
 
 class DQN(Model):
@@ -47,8 +47,8 @@ class DQN(Model):
     def loss(self, batch: Transitions) -> tf.Tensor:
         """The Bellman error against the target network. Huber's loss is the paper's clipping of that error to 1."""
         next_returns = self.target_q(batch.next_obs)
-        chooser = self.q(batch.next_obs) if self.settings.double_q else next_returns
-        next_return = self._of_action(next_returns, self.best_action(self.ops, chooser, batch.next_obs))
+        selecting = self.q(batch.next_obs) if self.settings.double_q else next_returns
+        next_return = self._of_action(next_returns, self.best_action(self.ops, selecting, batch.next_obs))
         target = tf.stop_gradient(batch.reward[:, None] + batch.discount[:, None] * next_return)
         returns = self._of_action(self.q(batch.obs), batch.action)
         self.report("q_mean", returns)
@@ -79,5 +79,5 @@ class DQN(Model):
         )
 
     def _of_action(self, returns: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
-        """[batch, quantiles]"""
+        """Select each action's quantiles, [batch, quantiles], from [batch, action_dim, quantiles]."""
         return tf.reduce_sum(returns * tf.one_hot(action, self.action_dim)[:, :, None], axis=1)

@@ -22,15 +22,8 @@ from rltf.policies.policy import Policy
 from rltf.schedules import Schedule, run_schedule
 from rltf.spaces import ActionSpec, ObservationSpec
 
-# The methods that agents call outside a traced function. A subclass's own are run on the plan's device too.
-_EAGER = (
-    "value",
-    "q_value",
-    "log_densities",
-    "statistics",
-    "attention_maps",
-    "after_loading",
-)
+# Agents call these methods outside any traced function, so a subclass's versions are wrapped in `on_device`.
+_EAGER_METHODS = ("value", "q_value", "log_densities", "statistics", "attention_maps", "after_loading")
 
 
 def on_device(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,13 +40,14 @@ def on_device(method: Callable[..., Any]) -> Callable[..., Any]:
 class Model(Trainable):
     """Networks and the update that trains them. A subclass supplies `build`, `train_op`, `update_target` and `q_value`.
 
-    `build` sets `acting`: to `policy_weights()` if it names a `policy_type`, and otherwise it supplies `best_action`.
+    `build` sets `self.acting`, the network that acts. With a `policy_type`, that is `self.policy_weights()`.
+    Without one, it is any network, and the subclass also supplies `best_action`.
 
     Args:
         settings: the agent's config.
         architecture: the shape of the observations, and what all networks have in common.
         observations, actions: the spaces. `self.action_dim` is the size of a continuous action, or of its one-hot form.
-        plan: how TensorFlow is to run it.
+        plan: the engine, precision and device that TensorFlow runs it with.
         opt_confs: the user's own optimizer configs, by keyword: `actor_opt_conf`, `critic_opt_conf`, `opt_conf`.
     """
 
@@ -61,7 +55,7 @@ class Model(Trainable):
     noise_draws = 0  # standard normal vectors that an update needs for each transition, as `batch.noise`
 
     def __init_subclass__(cls) -> None:
-        for name in _EAGER:
+        for name in _EAGER_METHODS:
             if inspect.isfunction(method := vars(cls).get(name)):
                 setattr(cls, name, on_device(method))
 
@@ -77,7 +71,7 @@ class Model(Trainable):
         self.settings, self.architecture, self.action_dim = settings, architecture, actions.size
         self.observations, self.action_spec = observations, actions
         self._opt_confs, self._rng = opt_confs or {}, architecture.streams.generator("weights")
-        self._standard_network: Network | None = None
+        self._policy_network: Network | None = None
         with plan.on_device():
             super().__init__(plan)
             self.build()
@@ -100,44 +94,44 @@ class Model(Trainable):
         return self.q_value(obs, self.best_action(self.ops, self.acting(obs), obs))
 
     def log_densities(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
-        """Of each entry of continuous actions under the stochastic policy, in the policy's units."""
+        """Return the log-density of each dimension of continuous actions, in the policy's units."""
         raise UsageError("this agent's policy is deterministic, so its actions have no probability")
 
     def cloning_loss(self, obs: Inputs, action: tf.Tensor, continues: Any = None) -> tuple[tf.Tensor, Any]:
-        """How far the policy is from each demonstrated action, [batch], and any recurrent state after the step."""
+        """Return the behaviour cloning loss of each demonstrated action, [batch], and any next recurrent state."""
         return tf.reduce_mean(tf.square(self.best_action(self.ops, self.acting(obs), obs) - action), axis=1), None
 
     def after_loading(self, settings: Mapping[str, Any], given: Collection[str]) -> None:
-        """Adjust to the state of a run that had these `settings`. `given` are those that the user has given again."""
+        """Called after loading a run that had these `settings`. `given` names those that the user has set this time."""
 
     def statistics(self, reference: Any) -> Metrics:
-        """Numbers to log about a batch that stays fixed through the run."""
+        """Return metrics to log for a reference batch, which stays fixed through the run."""
         return {}
 
     def weights(self, network: Network) -> Weights:
-        """Freshly initialised parameters for a network."""
+        """Return freshly initialised parameters for a network."""
         require_weights(network.layout.size, self.settings, self.observations, self.action_spec)
         return Weights(network, network.layout.initial(self._rng), self.ops, self.made)
 
     def policy_weights(self, network: Network | None = None) -> Weights:
         """Make weights for the network of `policy_type`, or for a `network` that only adds heads to that."""
-        self._standard_network = network or self.policy_type.network(self.settings, self.architecture, self.action_spec)
-        return self.weights(self._standard_network)
+        self._policy_network = network or self.policy_type.network(self.settings, self.architecture, self.action_spec)
+        return self.weights(self._policy_network)
 
     @property
     def acts_as_its_policy_type(self) -> bool:
         """Whether `policy_type` can rebuild the policy from a checkpoint, without the model."""
         own_parts = type(self).best_action is not Model.best_action or self.architecture.network is not None
-        return self.acting.network is self._standard_network and not own_parts
+        return self.acting.network is self._policy_network and not own_parts
 
     def scheduled(self, name: str, schedule: float | str | Schedule) -> tf.Variable:
-        """A logged variable that follows a schedule. A Python number would be frozen into the traced update."""
+        """Return a logged variable that follows a schedule. A Python number would be frozen into the traced update."""
         schedule = run_schedule(schedule, self.settings)
         self.schedules[name] = schedule, tf.Variable(schedule.value(0), dtype=tf.float32, trainable=False)
         return self.schedules[name][1]
 
     def optimizer(self, name: str, weights: Weights, lr: float | str, keyword: str = "") -> NetworkOptimizer:
-        """The optimizer for `weights`: the user's `keyword`, by default `<name>_opt_conf`, or else the settings'."""
+        """Make an optimizer from the user's config `keyword` (by default `<name>_opt_conf`), or from the settings."""
         keyword = keyword or f"{name}_opt_conf"
         settings = self.settings
         conf = copy.copy(self._opt_confs.get(keyword)) or OptimizerConf(settings.optimizer, run_schedule(lr, settings))
@@ -149,7 +143,7 @@ class Model(Trainable):
         return optimizer
 
     def replay_mean(self, batch: Transitions, losses: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
-        """The mean of each transition's loss. Under prioritised replay it is weighted, and `errors` set priorities."""
+        """Return the mean of `losses`. Prioritised replay weights it, and takes `errors` as the new priorities."""
         if batch.weight is None:
             return tf.reduce_mean(losses)
         self.errors = tf.stop_gradient(errors)

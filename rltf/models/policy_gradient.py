@@ -13,7 +13,7 @@ from rltf.errors import UsageError
 from rltf.formulas import Categorical, Gaussian
 from rltf.models.model import Model
 from rltf.models.normalizers import RewardNormalizer
-from rltf.models.settings import ModelSettings, chain_size
+from rltf.models.settings import ModelSettings, mlp_weight_count
 from rltf.networks import Array, Inputs, Ops
 from rltf.networks.cells import CELLS
 from rltf.policies.stochastic import PolicyNetwork, StochasticPolicy
@@ -27,25 +27,21 @@ class PolicyGradientSettings(ModelSettings):
     lr: Scheduled = setting(3e-4, "learning rate: a number, or a schedule such as linear:1e-3:1e-5")
     ent_coef: Scheduled = setting(0.0, "weight of the entropy bonus: a number or a schedule")
     initial_std: float = setting(
-        0.5,
-        "deviation of continuous actions at first, where their bounds are -1 and 1",
-        gt=0,
-        le=100,
-        fixed="inherited",
+        0.5, "initial standard deviation of continuous actions, scaled to [-1, 1]", gt=0, le=100, fixed="inherited"
     )
     normalize_rewards: bool = setting(
-        True, "divide rewards by the running deviation of their discounted sum", fixed="network"
+        True, "divide rewards by the running standard deviation of their discounted sum", fixed="network"
     )
     recurrent: Literal["none", "gru", "lstm"] = setting("none", "a recurrent cell after the torso", fixed="network")
     recurrent_size: Count = setting(
-        64, "its width", ge=1, needs={"recurrent": ["gru", "lstm"]}, fixed="network", sizes="width"
+        64, "width of the recurrent cell", ge=1, needs={"recurrent": ["gru", "lstm"]}, fixed="network", sizes="width"
     )
 
     def weight_count(self, inputs: int) -> int:
         if self.recurrent == "none":
-            return 2 * chain_size(inputs, self.hidden)
+            return 2 * mlp_weight_count(inputs, self.hidden)
         width = self.recurrent_size
-        return len(CELLS[self.recurrent].gates) * width * (inputs + width) + 2 * chain_size(width, self.hidden)
+        return len(CELLS[self.recurrent].gates) * width * (inputs + width) + 2 * mlp_weight_count(width, self.hidden)
 
     @property
     def state_size(self) -> int:
@@ -83,7 +79,7 @@ class PolicyGradientModel(Model):
         return Gaussian(self.ops, self.network(obs).policy()).log_densities(action)
 
     def cloning_loss(self, obs: Inputs, action: tf.Tensor, continues: Any = None) -> tuple[tf.Tensor, Any]:
-        """The cross-entropy, or the mean's squared error, which leaves the deviation for training to explore with."""
+        """The cross-entropy, or for continuous actions the mean's squared error. The std is left for exploration."""
         outputs = self.network(obs, continues)
         policy = self.distribution(self.ops, outputs.policy())
         if self.action_spec.counts:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pydantic import field_validator
 
 from rltf.backend import tf
-from rltf.formulas import LARGEST_LOG_RATIO
+from rltf.formulas import MAX_LOG_RATIO
 from rltf.models.on_policy import OnPolicyModel, OnPolicySettings, Samples
 from rltf.settings import Scheduled, setting
 
@@ -15,7 +15,7 @@ class PPOSettings(OnPolicySettings):
 
     clip_range: Scheduled = setting(0.2, "how far the probability ratio may move from 1: a number or a schedule")
     value_clip_range: float = setting(0.0, "how far a value may move in one rollout's updates; 0 for no limit", ge=0)
-    target_kl: float = setting(0.0, "a rollout's updates end with one whose KL is above this; 0 for never", ge=0)
+    target_kl: float = setting(0.0, "stop a rollout's updates once the KL divergence exceeds this; 0 for never", ge=0)
 
     @field_validator("clip_range")
     @classmethod
@@ -26,15 +26,17 @@ class PPOSettings(OnPolicySettings):
 
 
 class PPO(OnPolicyModel):
-    """`train_op` takes one gradient step on `loss` for each minibatch of a rollout, in each of `n_epochs`.
+    """For each rollout, takes one gradient step on `loss` for each minibatch, in each of `n_epochs` epochs.
 
-    A batch holds what was fixed before the rollout's first update:
+    A batch holds what was computed before the rollout's first update:
 
-    - `log_prob` and `value` are those of the old policy and critic.
+    - `log_prob` is log pi_old(a | s), and `value` is V_old(s).
     - `advantage` is `formulas.generalized_advantages` (eq. 11 and 12), standardised over the rollout.
     - `returns`, the critic's target, is `value` plus the advantage before that standardisation.
 
-    `batch.mean` is the mean over its steps, without any padding.
+    `batch.mean` is the mean over its steps, without any padding. `self.distribution` makes a `formulas.Categorical`
+    or a `formulas.Gaussian`. Not in the paper: `normalize_rewards` divides rewards by a running standard deviation,
+    and with `overlap`, where an older policy took the steps, each advantage is multiplied by an importance weight.
     """
 
     def build(self) -> None:
@@ -42,7 +44,7 @@ class PPO(OnPolicyModel):
         self.clip_range = self.scheduled("clip_range", self.settings.clip_range)
 
     def loss(self, batch: Samples) -> tf.Tensor:
-        """Eq. 9, negated."""
+        """Eq. 9, negated: -L_CLIP + c1 L_VF - c2 S, where c1 is `vf_coef` and c2 is `ent_coef`."""
         outputs = self.network(batch.obs, batch.continues)
         policy = self.distribution(self.ops, outputs.policy())
         policy_loss = self.policy_loss(batch, policy.log_prob(batch.action))
@@ -54,22 +56,22 @@ class PPO(OnPolicyModel):
         return policy_loss + self.settings.vf_coef * value_loss - self.ent_coef * entropy
 
     def policy_loss(self, batch: Samples, log_prob: tf.Tensor) -> tf.Tensor:
-        """The clipped surrogate of eq. 7, negated."""
+        """Eq. 7, negated: -mean(min(r A, clip(r, 1 - epsilon, 1 + epsilon) A)), where epsilon is `clip_range`."""
         log_ratio = log_prob - batch.log_prob
-        ratio = tf.exp(tf.minimum(log_ratio, LARGEST_LOG_RATIO))
+        ratio = tf.exp(tf.minimum(log_ratio, MAX_LOG_RATIO))
         clipped = self.ops.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
         kl = batch.mean(ratio - 1 - log_ratio)  # estimates KL(old || new), and is never negative
         self.report("kl", kl)
         self.report("kl_max", kl)
         self.report("clip_fraction", batch.mean(tf.cast(ratio != clipped, tf.float32)))
         if self.settings.target_kl:
-            self.stop_above(kl, self.settings.target_kl)
+            self.stop_above(kl, self.settings.target_kl)  # Not in the paper: skips the rollout's remaining updates.
         return -batch.mean(tf.minimum(ratio * batch.advantage, clipped * batch.advantage))
 
     def value_loss(self, batch: Samples, value: tf.Tensor) -> tf.Tensor:
-        """The squared error, summed over the reward streams.
+        """L_VF, the mean of (V(s) - returns)^2. `value` is [batch, 1], or has one column for each of RND's rewards.
 
-        Not in the paper: with `value_clip_range`, the value held that close to the old one counts where it is worse.
+        Not in the paper: `value_clip_range` also clips V to that distance from V_old, and takes the larger error.
         """
         errors = tf.square(value - batch.returns)
         if limit := self.settings.value_clip_range:

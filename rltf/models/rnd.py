@@ -28,10 +28,10 @@ from rltf.spaces import Frames
 class RNDSettings(PPOSettings):
     """RND"""
 
-    intrinsic_gamma: float = setting(0.99, "discount of the bonus", ge=0, lt=1)
-    intrinsic_coef: float = setting(1.0, "weight of the bonus's advantage", ge=0)
-    extrinsic_coef: float = setting(2.0, "weight of the reward's advantage", ge=0)
-    intrinsic_episodic: bool = setting(False, "the bonus's return stops at an episode's end")
+    intrinsic_gamma: float = setting(0.99, "discount of the intrinsic reward, the exploration bonus", ge=0, lt=1)
+    intrinsic_coef: float = setting(1.0, "weight of the intrinsic advantage", ge=0)
+    extrinsic_coef: float = setting(2.0, "weight of the extrinsic advantage", ge=0)
+    intrinsic_episodic: bool = setting(False, "the intrinsic return stops at an episode's end")
     predictor_lr: Scheduled = setting(1e-4, "the predictor's learning rate: a number or a schedule")
     predictor_proportion: float = setting(1.0, "share of each minibatch that trains the predictor", gt=0, le=1)
     rnd_features: Count = setting(
@@ -48,17 +48,18 @@ class RNDSettings(PPOSettings):
 
 
 class Embedding(Network):
-    """[batch, features]. Each picture goes through the convolutions and the rest through one dense layer; then come
-    the action, if any, `depth` more layers and a linear one.
+    """The random target network or the predictor, which map an observation to [batch, features].
+
+    Images go through convolutions and the rest through a dense layer. Then come `depth` hidden layers and a linear one.
     """
 
-    def __init__(self, inputs: InputShape, features: int, depth: int = 0, actions: int = 0) -> None:
+    def __init__(self, inputs: InputShape, features: int, depth: int = 0, action_dim: int = 0) -> None:
         self.layout, first = Layout(), Style("leaky_relu", gain=2**0.5)
         self._towers = [Convolutions(self.layout, f"image{i}", image, first) for i, image in enumerate(inputs.images)]
         self._dense = Dense(self.layout, "vector", inputs.vector, features, first, True) if inputs.vector else None
         joined = sum(tower.features for tower in self._towers) + (features if self._dense else 0)
         widths, later = (joined, *[features] * (depth + 1)), Style("relu", gain=first.gain)
-        self._layers = Layers(self.layout, "", widths, later, actions=actions, head_gain=first.gain)
+        self._layers = Layers(self.layout, "", widths, later, action_dim=action_dim, head_gain=first.gain)
 
     def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
         assert isinstance(ops, TensorOps)
@@ -73,16 +74,16 @@ class RND(PPO):
 
     def build(self) -> None:
         settings, architecture = self.settings, self.architecture
-        whole_pictures = any(leaf.image_axes and not leaf.view for leaf in self.observations.leaves)
-        if settings.attention and (not whole_pictures or architecture.network is not None):
-            raise UsageError(f"{label('attention')} needs pictures of at least 36x36, and the built-in convolutions")
+        whole_images = any(leaf.image_axes and not leaf.view for leaf in self.observations.leaves)
+        if settings.attention and (not whole_images or architecture.network is not None):
+            raise UsageError(f"{label('attention')} needs images of at least 36x36, and the built-in convolutions")
         self.architecture = dataclasses.replace(architecture, attention=settings.attention)
         super().build()
         self.whitener = Whitener(self.observations, settings)
         self.bonus_scale = RewardScale(settings.intrinsic_gamma)
-        history, actions = (settings.obs_hist_len, self.action_dim) if settings.dynamics else (1, 0)
+        history, action_dim = (settings.obs_hist_len, self.action_dim) if settings.dynamics else (1, 0)
         self.target = self.weights(Embedding(self.whitener.shape(1), settings.rnd_features)).frozen_copy()
-        predictor = Embedding(self.whitener.shape(history), settings.rnd_features, depth=2, actions=actions)
+        predictor = Embedding(self.whitener.shape(history), settings.rnd_features, depth=2, action_dim=action_dim)
         self.predictor = self.weights(predictor)
         self.predictor_opt = self.optimizer("predictor", self.predictor, settings.predictor_lr)
         self._novelty = Traced(self.novelty, self.plan)
@@ -93,12 +94,12 @@ class RND(PPO):
         return tf.reduce_mean(tf.square(self.predictor(seen, *given) - features), axis=1)
 
     def novelty(self, seen: Inputs | None, action: tf.Tensor, next_frame: Inputs) -> tuple[tf.Tensor, tf.Tensor]:
-        """The bonus of each step, and the random network's features of the frame that it led to."""
+        """Return each step's bonus, and the target network's features of its next frame."""
         features = self.target(next_frame)
         return self.prediction_error(seen or next_frame, action, features), features
 
     def bonuses(self, stacks: Frames, action: np.ndarray, next_stacks: Frames) -> dict[str, Any]:
-        """For a batch of steps: their bonus, and what the predictor sees and is to predict."""
+        """Return the predictor's input (`seen`), its target (`features`) and the `bonus`, for a batch of steps."""
         next_frame = self.whitener({name: part[:, -1:] for name, part in next_stacks.items()})
         seen = self.whitener(stacks) if self.settings.dynamics else None
         bonus, features = self._novelty(seen, action, next_frame)
@@ -112,7 +113,7 @@ class RND(PPO):
         return super().evaluate_steps(rollout, obs)._replace(extra=map_arrays(rollout.at_steps, extra))
 
     def reward_streams(self, steps: EvaluatedSteps, learning: bool) -> list[RewardStream]:
-        """Section 2.3. The bonus is divided by the deviation of its own discounted sum (section 2.4)."""
+        """Section 2.3. The bonus is divided by the standard deviation of its discounted sum (section 2.4)."""
         settings, (extrinsic,) = self.settings, super().reward_streams(steps, learning)
         if learning:
             self.bonus_scale.update(steps.extra["bonus"], steps.end, settings.intrinsic_episodic)
@@ -134,10 +135,10 @@ class RND(PPO):
         return generalized_advantages(stream.reward * ~skipped, value, next_value, discount, decay)
 
     def samples(self, steps: EvaluatedSteps, streams: list[RewardStream]) -> tuple[Samples, dict[str, float]]:
-        batch, measured = super().samples(steps, streams)
-        real = steps.end != SKIPPED
-        bonus, scaled, features = steps.extra["bonus"][real], streams[1].reward[real], steps.extra["features"][real]
-        return batch, measured | {
+        batch, metrics = super().samples(steps, streams)
+        valid = steps.end != SKIPPED
+        bonus, scaled, features = steps.extra["bonus"][valid], streams[1].reward[valid], steps.extra["features"][valid]
+        return batch, metrics | {
             "bonus_mean": float(bonus.mean()),
             "bonus_max": float(bonus.max()),
             "scaled_bonus_mean": float(scaled.mean()),
@@ -147,7 +148,7 @@ class RND(PPO):
         }
 
     def predictor_loss(self, batch: Samples) -> tf.Tensor:
-        """On the first share of the minibatch's steps, or of its sequences, which are in random order."""
+        """The error on the first `predictor_proportion` of the minibatch, whose steps or sequences are shuffled."""
         size, sequences = batch.weight.shape[0], 1 if batch.continues is None else batch.continues.shape[1]
         share = np.arange(size).reshape(-1, sequences).T.ravel()[: math.ceil(self.settings.predictor_proportion * size)]
         columns = batch.extra["seen"], batch.action, batch.extra["features"], batch.weight
@@ -162,7 +163,7 @@ class RND(PPO):
         self.minimize(batch, {self.opt: self.loss, self.predictor_opt: self.predictor_loss})
 
     def action_input(self, action: tf.Tensor) -> tf.Tensor:
-        """An action as the dynamics predictor takes it: as executed, or one-hot."""
+        """Encode an action for the dynamics predictor: clipped to its bounds, or one-hot."""
         if not (counts := self.action_spec.counts):
             return self.ops.clip(action, *self.action_spec.limits)
         entries = tf.unstack(tf.reshape(action, (-1, len(counts))), axis=1)

@@ -6,7 +6,7 @@ import functools
 import math
 
 from rltf.backend import tf
-from rltf.formulas import SquashedGaussian
+from rltf.formulas import SquashedGaussian, bellman_losses
 from rltf.memory import Transitions
 from rltf.models.actor_critic import ActorCritic, ActorCriticSettings
 from rltf.networks import Inputs
@@ -18,15 +18,19 @@ from rltf.settings import Scheduled, setting
 class SACSettings(ActorCriticSettings):
     """SAC"""
 
-    temperature: float = setting(1.0, "weight of the entropy at first", gt=0)
-    temperature_lr: Scheduled = setting(1e-3, "learning rate of its logarithm; 0 keeps it fixed")
-    target_entropy: float = setting(  # The most, log 2, is that of uniform actions between -1 and 1.
+    temperature: float = setting(1.0, "initial weight of the entropy, the paper's alpha", gt=0)
+    temperature_lr: Scheduled = setting(1e-3, "learning rate of the temperature's logarithm; 0 keeps it fixed")
+    target_entropy: float = setting(  # Uniform actions between -1 and 1 have the largest entropy, log 2.
         -1.0, "entropy that the temperature is tuned to, for each dimension of the action", lt=math.log(2)
     )
 
 
 class SAC(ActorCritic):
-    """A critic call gives Q as [batch, 2]. By default, `self.returns.normalize` and `denormalize` change nothing."""
+    """`self.critic(obs, action)` gives both critics' Q, [batch, 2]. `batch.noise` is standard normal.
+
+    With the default settings, `critic_target`, `returns.normalize` and `returns.denormalize` return their argument,
+    and `critic_mean` is the mean of the losses. They serve options that are not in the paper, such as Pop-Art.
+    """
 
     settings: SACSettings
     policy_type = SquashedGaussianPolicy
@@ -38,13 +42,13 @@ class SAC(ActorCritic):
         self.temperature_opt = self.optimizer("temperature", self.log_temperature, self.settings.temperature_lr)
 
     def sample(self, obs: Inputs, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Reparameterised actions (eq. 8) and their log-probabilities."""
+        """Return reparameterised actions (eq. 8) and their log-probabilities."""
         policy = SquashedGaussian(self.ops, self.actor(obs))
         log_prob = policy.log_prob_of_noise(noise)
         return policy.sample(noise), log_prob
 
     def soft_value(self, q: tf.Tensor, log_prob: tf.Tensor) -> tf.Tensor:
-        """Eq. 3, with the lesser of the two critics (section 6)."""
+        """Eq. 3: V(s) = Q(s, a) - alpha log pi(a | s), with the minimum of the two critics (section 6)."""
         return self.returns.denormalize(tf.reduce_min(q, axis=1)) - tf.exp(self.log_temperature()) * log_prob
 
     def critic_loss(self, batch: Transitions) -> tf.Tensor:
@@ -54,21 +58,24 @@ class SAC(ActorCritic):
         """
         next_action, log_prob = self.sample(batch.next_obs, batch.noise[:, 0])
         next_value = self.soft_value(self.target_critic(batch.next_obs, next_action), log_prob)
-        return self.regression_loss(batch, self.settings.reward_scale * batch.reward + batch.discount * next_value)
+        target = self.settings.reward_scale * batch.reward + batch.discount * next_value
+        target = self.critic_target(tf.stop_gradient(target))
+        q = self.critic(batch.obs, batch.action)
+        return self.critic_mean(batch, q, *bellman_losses(q, target, self.settings.huber_loss))
 
     def actor_loss(self, obs: Inputs, action: tf.Tensor, log_prob: tf.Tensor) -> tf.Tensor:
-        """Eq. 9, at a `sample` of the policy."""
+        """Eq. 9: the mean of alpha log pi(a | s) - Q(s, a), for actions from `sample`."""
         return -tf.reduce_mean(self.returns.normalize(self.soft_value(self.critic(obs, action), log_prob)))
 
     def temperature_loss(self, log_prob: tf.Tensor) -> tf.Tensor:
-        """Eq. 18 with the logarithm in the temperature's place, which keeps the gradient's sign and not its scale."""
+        """Eq. 18 with log(alpha) in place of alpha, which changes the gradient's scale but not its sign."""
         entropy = -tf.reduce_mean(log_prob)
         self.report("entropy", entropy)
         self.report("temperature", tf.exp(self.log_temperature()))
         return self.log_temperature() * (entropy - self.settings.target_entropy * self.action_dim)
 
     def train_op(self, batch: Transitions) -> None:
-        """The paper steps them in turn; here all three gradients are taken from the same parameters."""
+        """Step each optimizer on its own loss. The paper does so in turn; here all start from the same parameters."""
         # One sample serves two losses. It is drawn on first use, within `minimize`, so that it has a gradient.
         sample = functools.cache(lambda: self.sample(batch.obs, batch.noise[:, 1]))
         losses = {

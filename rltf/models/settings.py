@@ -28,7 +28,7 @@ class ModelSettings(Settings):
     )
     observation_range: float = setting(
         5.0,
-        "standard deviations beyond which observations are compressed or clipped",
+        "standard deviations from the mean beyond which observations are compressed or clipped",
         gt=0,
         needs={"normalize_observations": [True]},
         fixed="network",
@@ -39,23 +39,23 @@ class ModelSettings(Settings):
     clip_global_norm: float = setting(0.0, "largest norm of each network's gradient; 0 for no limit", ge=0)
     schedule_steps: Count = setting(0, "steps that schedules run over; 0 for the run's length", ge=0)
     engine: Literal["auto", Engine] = setting("auto", "how TensorFlow runs updates; eager is for debuggers")
-    precision: Precision = setting("float32", "of hidden products and convolutions in training")
+    precision: Precision = setting("float32", "type of the hidden layers' matrix products and convolutions in training")
     threads: Count = setting(0, "TensorFlow's threads within one operation; 0 to choose by the model", ge=0, le=1024)
 
     def weight_count(self, inputs: int) -> int:
-        """About how many weights the trained networks have, for an input of this size."""
-        return chain_size(inputs, self.hidden)
+        """Estimate how many weights the trained networks have, for an input of this size."""
+        return mlp_weight_count(inputs, self.hidden)
 
     @property
     def other_weights(self) -> int:
-        """About how many weights there are in networks that `weight_count` leaves out."""
+        """An estimate of the weights in any networks that `weight_count` leaves out."""
         return 0
 
     @property
     def state_size(self) -> int:
-        """Of the recurrent state."""
+        """The size of the recurrent state; 0 without recurrence."""
         return 0
 
 
-def chain_size(inputs: int, hidden: tuple[int, ...]) -> int:
+def mlp_weight_count(inputs: int, hidden: tuple[int, ...]) -> int:
     return sum(before * after for before, after in itertools.pairwise((inputs, *hidden, 1)))

@@ -12,8 +12,8 @@ class TD3Settings(DDPGSettings):
     """TD3"""
 
     policy_delay: Count = setting(2, "critic updates for each update of the actor", ge=1)
-    target_noise: float = setting(0.2, "deviation of the noise on the target's action", ge=0)
-    target_noise_clip: float = setting(0.5, "that noise is clipped to this", ge=0)
+    target_noise: float = setting(0.2, "standard deviation of the noise on the target's action", ge=0)
+    target_noise_clip: float = setting(0.5, "largest magnitude of the noise on the target's action", ge=0)
 
 
 class TD3(DDPG):
@@ -24,7 +24,7 @@ class TD3(DDPG):
     noise_draws = 1
 
     def next_value(self, batch: Transitions) -> tf.Tensor:
-        """Eq. 15: the lesser critic (eq. 10) at a smoothed action (eq. 14), which here is kept within the bounds."""
+        """Eq. 15: the smaller Q (eq. 10) at a smoothed action (eq. 14), which here is clipped to the bounds."""
         action = tf.tanh(self.target_actor(batch.next_obs))
         limit = self.settings.target_noise_clip
         noise = tf.clip_by_value(self.settings.target_noise * batch.noise[:, 0], -limit, limit)
@@ -32,7 +32,7 @@ class TD3(DDPG):
         return self.returns.denormalize(tf.reduce_min(q, axis=1))
 
     def train_op(self, batch: Transitions) -> None:
-        """Section 5.2. As in `DDPG.train_op`, the actor's step is against the critic from before the same update."""
+        """Delayed policy updates (section 5.2). As in DDPG, both gradients are taken from the same parameters."""
         actor, critic = {self.actor_opt: self.actor_loss}, {self.critic_opt: self.critic_loss}
         self.every(
             self.settings.policy_delay,

@@ -1,4 +1,4 @@
-"""Networks as pure functions of their parameters and inputs, over operations that NumPy and TensorFlow both fill."""
+"""Networks as pure functions of their parameters and inputs, which run in both NumPy and TensorFlow."""
 
 from rltf.networks.inputs import ImageShape, Inputs, InputShape
 from rltf.networks.layers import Layout, Network, Params, Style

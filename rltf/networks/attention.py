@@ -3,7 +3,7 @@
 import numpy as np
 
 from rltf.backend import tf
-from rltf.networks.layers import Conv, Layout, Params, Window, keeping_scale, uniform
+from rltf.networks.layers import Conv, ConvSpec, Layout, Params, scaled_uniform, uniform
 from rltf.networks.ops import Array, TensorOps
 
 HEADS = 8
@@ -17,17 +17,17 @@ class SelfAttention:
         self._height, self._width, channels = shape
         self.features = HEADS * VALUE_DEPTH
         self._queries, self._keys, self._values = (
-            layout.add(f"{name}/{part}", (channels, HEADS * depth), "kernel", keeping_scale(1.0))
+            layout.add(f"{name}/{part}", (channels, HEADS * depth), "kernel", scaled_uniform(1.0))
             for part, depth in (("queries", KEY_DEPTH), ("keys", KEY_DEPTH), ("values", VALUE_DEPTH))
         )
         self._rows, self._columns = (  # an embedding for each offset, shared by the heads
             layout.add(f"{name}/{part}", (2 * side - 1, KEY_DEPTH), "kernel", uniform((3 / KEY_DEPTH) ** 0.5))
             for part, side in (("rows", self._height), ("columns", self._width))
         )
-        self._mix = layout.add(f"{name}/mix", (self.features, self.features), "kernel", keeping_scale(1.0))
+        self._mix = layout.add(f"{name}/mix", (self.features, self.features), "kernel", scaled_uniform(1.0))
 
     def __call__(self, params: Params, x: Array) -> tuple[Array, Array]:
-        """The attended map (eq. 1 and 2), and the weights [batch, heads, positions that ask, height, width]."""
+        """Return the output map (eq. 1 and 2), and the attention weights [batch, heads, queries, height, width]."""
         height, width, positions = self._height, self._width, self._height * self._width
 
         def heads(kernel: str, depth: int) -> Array:
@@ -44,8 +44,8 @@ class SelfAttention:
             tf.concat([grid, by_row, by_column], -1), (-1, HEADS, positions, KEY_DEPTH + height + width)
         )
         keys = heads(self._keys, KEY_DEPTH)
-        places = np.hstack([np.repeat(np.eye(height), width, axis=0), np.tile(np.eye(width), (height, 1))])
-        keys = tf.concat([keys, tf.zeros_like(keys[..., :1]) + places.astype(np.float32)], -1)
+        indices = np.hstack([np.repeat(np.eye(height), width, axis=0), np.tile(np.eye(width), (height, 1))])
+        keys = tf.concat([keys, tf.zeros_like(keys[..., :1]) + indices.astype(np.float32)], -1)
         weights = tf.nn.softmax(tf.matmul(queries, keys, transpose_b=True))
         attended = tf.transpose(weights @ heads(self._values, VALUE_DEPTH), (0, 2, 1, 3))
         mixed = tf.reshape(attended, (-1, self.features)) @ params[self._mix]
@@ -56,18 +56,18 @@ class SelfAttention:
 
 
 class AugmentedConv:
-    """A convolution that gives up a quarter of its filters to self-attention (section 3.2).
+    """A convolution in which self-attention replaces a quarter of the filters (section 3.2).
 
-    Attention runs on the input averaged over the convolution's own windows, so that both have the same positions.
+    The input to attention is average-pooled with the convolution's size and stride, so both outputs have one shape.
     """
 
-    def __init__(self, layout: Layout, name: str, shape: tuple[int, int, int], window: Window) -> None:
-        self._window = window
-        self._attention = SelfAttention(layout, f"{name}/attention", (*window.out(shape)[:2], shape[2]))
-        self._conv = Conv(layout, name, shape[2], window._replace(filters=window.filters - self._attention.features))
+    def __init__(self, layout: Layout, name: str, shape: tuple[int, int, int], spec: ConvSpec) -> None:
+        self._spec = spec
+        self._attention = SelfAttention(layout, f"{name}/attention", (*spec.output_shape(shape)[:2], shape[2]))
+        self._conv = Conv(layout, name, shape[2], spec._replace(filters=spec.filters - self._attention.features))
 
     def __call__(self, ops: TensorOps, params: Params, x: Array, maps: list[Array] | None) -> Array:
-        pooled = tf.nn.avg_pool2d(ops.to_float(x), self._window.size, self._window.stride, "VALID")
+        pooled = tf.nn.avg_pool2d(ops.to_float(x), self._spec.size, self._spec.stride, "VALID")
         attended, weights = self._attention(params, pooled)
         if maps is not None:
             maps.append(weights)
@@ -75,5 +75,5 @@ class AugmentedConv:
 
 
 def _offsets(side: int) -> np.ndarray:
-    """[i, j] is the index of the embedding of j - i."""
+    """Return a matrix whose entry [i, j] is the index of the embedding of the offset j - i."""
     return np.arange(side) - np.arange(side)[:, None] + side - 1

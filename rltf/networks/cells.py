@@ -5,32 +5,27 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from rltf.backend import tf
-from rltf.networks.layers import Layout, Params, constant, keeping_scale
+from rltf.networks.layers import Layout, Linear, Params, constant, scaled_uniform
 from rltf.networks.ops import Array, Ops
 
 
 class Cell(ABC):
-    gates: tuple[float, ...]  # the first bias of each
+    gates: tuple[float, ...]  # each gate's initial bias
     parts = 1  # vectors in the state
 
     def __init__(self, layout: Layout, name: str, inputs: int, width: int) -> None:
         self.width, self.size, total = width, self.parts * width, len(self.gates) * width
-        self._input = (
-            layout.add(f"{name}/kernel", (inputs, total), "kernel", keeping_scale(len(self.gates) ** 0.5)),
-            layout.add(f"{name}/bias", (total,), "bias", constant(np.repeat(self.gates, width))),
-        )
-        self._recurrent = (
-            layout.add(f"{name}/recurrent_kernel", (width, total), "kernel", keeping_scale(len(self.gates) ** 0.5)),
-            layout.add(f"{name}/recurrent_bias", (total,), "bias", constant(0.0)),
-        )
+        kernel = scaled_uniform(len(self.gates) ** 0.5)
+        self._input = Linear(layout, f"{name}/", (inputs, total), kernel, constant(np.repeat(self.gates, width)))
+        self._recurrent = Linear(layout, f"{name}/recurrent_", (width, total), kernel, constant(0.0))
 
     def __call__(self, ops: Ops, params: Params, x: Array, state: Array, continues: Array = None) -> Array:
-        """The state after each input.
+        """Return the state after each input.
 
-        With `continues`, [time, sequences], the batch is laid out so too. Each sequence starts from the state given for
-        its first step, and the state is cleared before a step where `continues` is 0.
+        With `continues`, [time, sequences], the batch holds sequences, flattened from that shape. Each starts from the
+        state given for its first step, and the state is reset to zero before any step where `continues` is 0.
         """
-        x = ops.dense(x, params[self._input[0]], params[self._input[1]], exact=True)
+        x = self._input(ops, params, x)
         if continues is None:
             return self.step(ops, params, x, state)
         count = continues.shape[1]
@@ -44,10 +39,7 @@ class Cell(ABC):
 
     @abstractmethod
     def step(self, ops: Ops, params: Params, x: Array, state: Array) -> Array:
-        """`x` is the input, already multiplied by its kernel."""
-
-    def _recur(self, ops: Ops, params: Params, h: Array) -> Array:
-        return ops.dense(h, params[self._recurrent[0]], params[self._recurrent[1]], exact=True)
+        """Return the next state. `x` has already been through the input's linear layer."""
 
 
 class GRU(Cell):
@@ -57,7 +49,7 @@ class GRU(Cell):
 
     def step(self, ops: Ops, params: Params, x: Array, state: Array) -> Array:
         x_reset, x_keep, x_new = ops.split(x, 3)
-        h_reset, h_keep, h_new = ops.split(self._recur(ops, params, state), 3)
+        h_reset, h_keep, h_new = ops.split(self._recurrent(ops, params, state), 3)
         new = ops.tanh(x_new + ops.sigmoid(x_reset + h_reset) * h_new)
         return new + ops.sigmoid(x_keep + h_keep) * (state - new)
 
@@ -70,7 +62,7 @@ class LSTM(Cell):
 
     def step(self, ops: Ops, params: Params, x: Array, state: Array) -> Array:
         h, c = ops.split(state, 2)
-        write, keep, new, read = ops.split(x + self._recur(ops, params, h), 4)
+        write, keep, new, read = ops.split(x + self._recurrent(ops, params, h), 4)
         c = ops.sigmoid(keep) * c + ops.sigmoid(write) * ops.tanh(new)
         return ops.concat([ops.sigmoid(read) * ops.tanh(c), c])
 

@@ -9,7 +9,7 @@ from rltf.networks.ops import Array
 class Inputs(NamedTuple):
     vector: Array  # [batch, features], normalised; None if the observation is all images
     images: tuple[Array, ...]  # each [batch, height, width, channels], in its stored type
-    mask: Array = None  # [batch, actions], true for the allowed ones, if actions are masked
+    mask: Array = None  # [batch, action_dim], true for the allowed actions, if actions are masked
     state: Array = None  # [batch, size], the recurrent state before this observation
 
 
@@ -17,7 +17,7 @@ class Inputs(NamedTuple):
 class ImageShape:
     shape: tuple[int, int, int]
     scale: float  # brings pixels into [-1, 1]
-    padded: bool = True  # whether the convolutions add the rows and columns that their last windows lack
+    padded: bool = True  # whether to pad the image so that the convolutions reach every pixel
 
 
 @dataclass(frozen=True)

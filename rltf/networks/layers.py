@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -21,14 +21,13 @@ class Parameter:
     name: str
     shape: tuple[int, ...]
     role: Role
-    initializer: Initializer
     place: slice  # in the flat vector
 
 
 class Layout:
-    """Where each of a network's tensors lies in its one flat vector.
+    """Records where each of a network's tensors lies in one flat parameter vector.
 
-    With one vector, an optimizer step, a target update and a hand-over to the env thread are one operation each.
+    With one vector, an optimizer step, a target update and a copy for the env thread are one operation each.
     Each tensor is padded with zeros to a multiple of 64 bytes, which lets TensorFlow split the vector without copying.
     """
 
@@ -37,27 +36,27 @@ class Layout:
     def __init__(self) -> None:
         self.parameters: list[Parameter] = []
         self.sizes: list[int] = []  # with the padding
+        self._initializers: dict[str, Initializer] = {}
         self.size = 0
         self.needs_tensorflow = False
 
     def add(self, name: str, shape: tuple[int, ...], role: Role, initializer: Initializer) -> str:
         count = math.prod(shape)
-        self.parameters.append(Parameter(name, shape, role, initializer, slice(self.size, self.size + count)))
+        self.parameters.append(Parameter(name, shape, role, slice(self.size, self.size + count)))
+        self._initializers[name] = initializer
         self.sizes.append(math.ceil(count / self.ALIGNMENT) * self.ALIGNMENT)
         self.size += self.sizes[-1]
         return name
 
     def __getstate__(self) -> dict[str, Any]:
         """Initializers are closures, which cannot be pickled, and a copy is never initialised."""
-        return vars(self) | {
-            "parameters": [replace(parameter, initializer=_unavailable) for parameter in self.parameters]
-        }
+        return vars(self) | {"_initializers": {}}
 
     def initial(self, rng: np.random.Generator) -> np.ndarray:
-        return self.join({parameter.name: parameter.initializer(rng, parameter.shape) for parameter in self.parameters})
+        return self.join({each.name: self._initializers[each.name](rng, each.shape) for each in self.parameters})
 
     def split(self, flat: np.ndarray) -> dict[str, np.ndarray]:
-        """Views of the flat vector, by name."""
+        """Return each tensor by name, as a view of the flat vector."""
         return {parameter.name: flat[parameter.place].reshape(parameter.shape) for parameter in self.parameters}
 
     def join(self, params: Params) -> np.ndarray:
@@ -67,7 +66,7 @@ class Layout:
         return flat
 
     def mask(self, *roles: Role) -> np.ndarray:
-        """1 at the entries of the flat vector that have one of these roles, 0 elsewhere."""
+        """Return a flat vector that is 1 for the parameters with one of these roles, and 0 elsewhere."""
         return self.join({parameter.name: parameter.role in roles for parameter in self.parameters})
 
 
@@ -86,10 +85,6 @@ class Network(ABC):
     def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array: ...
 
 
-def _unavailable(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
-    raise TypeError("a copied layout has no initializers")
-
-
 def uniform(bound: float) -> Initializer:
     return lambda rng, shape: rng.uniform(-bound, bound, shape)
 
@@ -98,25 +93,19 @@ def constant(value: Any) -> Initializer:
     return lambda rng, shape: np.broadcast_to(value, shape)
 
 
-def keeping_scale(gain: float) -> Initializer:
-    """With the variance of an orthogonal matrix times `gain`, which is what policy gradients usually start from."""
+def scaled_uniform(gain: float) -> Initializer:
+    """Uniform weights with the variance of an orthogonal matrix times `gain`, the usual start for policy gradients."""
     return lambda rng, shape: uniform(gain * (3 / max(shape)) ** 0.5)(rng, shape)
 
 
-def add_linear(
-    layout: Layout, name: str, shape: tuple[int, int], bound: float, gain: float, head: bool = False
-) -> tuple[str, str]:
-    """A kernel and a bias, drawn within `bound`; or with a `gain`, by `keeping_scale` and as zeros."""
-    kernel, bias = (keeping_scale(gain), constant(0.0)) if gain else (uniform(bound), uniform(bound))
-    return (
-        layout.add(f"{name}/kernel", shape, "head_kernel" if head else "kernel", kernel),
-        layout.add(f"{name}/bias", shape[1:], "head_bias" if head else "bias", bias),
-    )
+def dense_initializers(bound: float, gain: float) -> tuple[Initializer, Initializer]:
+    """Return initializers for a kernel and a bias: both uniform within `bound`, unless there is a `gain`."""
+    return (scaled_uniform(gain), constant(0.0)) if gain else (uniform(bound), uniform(bound))
 
 
 @dataclass(frozen=True)
 class Style:
-    """What a network's hidden layers have in common. `gain` is as for `add_linear`."""
+    """The options that a network's hidden layers share. `gain` is as for `dense_initializers`."""
 
     activation: Activation
     layer_norm: bool = False
@@ -125,7 +114,7 @@ class Style:
 
 
 class BatchNorm:
-    """Ioffe and Szegedy 2015. In training mode it uses the batch's statistics, and otherwise their running averages."""
+    """Batch normalisation (Ioffe and Szegedy 2015). Outside training mode, it uses running statistics."""
 
     MOMENTUM, EPSILON = 0.99, 1e-3
 
@@ -144,7 +133,7 @@ class BatchNorm:
 
 
 class NormAndActivation:
-    """What follows a hidden layer's product: any BatchNorm or LayerNorm (Ba et al. 2016), and then the activation."""
+    """Applies any batch normalisation or layer normalisation (Ba et al. 2016), and then the activation."""
 
     def __init__(self, layout: Layout, name: str, width: int, style: Style) -> None:
         self._activation, self._layer_norm = style.activation, style.layer_norm
@@ -161,57 +150,67 @@ class NormAndActivation:
         return ops.activate(x, self._activation)
 
 
-class Dense:
-    """A hidden layer, drawn within 1 / sqrt(inputs). An `exact` one never runs in lower precision."""
+class Linear:
+    """x @ kernel + bias, in float32. A `head` is a network's last layer."""
 
-    def __init__(self, layout: Layout, name: str, inputs: int, width: int, style: Style, exact: bool) -> None:
-        self._kernel, self._bias = add_linear(layout, name, (inputs, width), inputs**-0.5, style.gain)
-        self._finish, self._exact = NormAndActivation(layout, name, width, style), exact
-
-    def __call__(self, ops: Ops, params: Params, x: Array) -> Array:
-        return self._finish(ops, params, ops.dense(x, params[self._kernel], params[self._bias], self._exact))
-
-
-class Head:
-    """A linear last layer, drawn within 0.003 so that the first outputs are near zero (Lillicrap et al. 2016)."""
-
-    def __init__(self, layout: Layout, name: str, inputs: int, outputs: int, gain: float = 0.0) -> None:
-        self._kernel, self._bias = add_linear(layout, name, (inputs, outputs), 3e-3, gain, head=True)
+    def __init__(
+        self,
+        layout: Layout,
+        prefix: str,
+        shape: tuple[int, int],
+        kernel: Initializer,
+        bias: Initializer,
+        head: bool = False,
+    ) -> None:
+        self._kernel = layout.add(f"{prefix}kernel", shape, "head_kernel" if head else "kernel", kernel)
+        self._bias = layout.add(f"{prefix}bias", shape[1:], "head_bias" if head else "bias", bias)
 
     def __call__(self, ops: Ops, params: Params, x: Array) -> Array:
         return ops.dense(x, params[self._kernel], params[self._bias], exact=True)
 
 
-class Window(NamedTuple):
+class Dense(Linear):
+    """A hidden layer, with its normalisation and activation. An `exact` one never runs in lower precision."""
+
+    def __init__(self, layout: Layout, name: str, inputs: int, width: int, style: Style, exact: bool) -> None:
+        super().__init__(layout, f"{name}/", (inputs, width), *dense_initializers(inputs**-0.5, style.gain))
+        self._activate, self._exact = NormAndActivation(layout, name, width, style), exact
+
+    def __call__(self, ops: Ops, params: Params, x: Array) -> Array:
+        return self._activate(ops, params, ops.dense(x, params[self._kernel], params[self._bias], self._exact))
+
+
+class ConvSpec(NamedTuple):
     filters: int
     size: int
     stride: int
 
-    def out(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
-        """The (height, width, channels) that a convolution without padding leaves of `shape`."""
+    def output_shape(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
+        """Return the (height, width, channels) of the output, for an input of this `shape` and no padding."""
         height, width = ((side - self.size) // self.stride + 1 for side in shape[:2])
         return height, width, self.filters
 
 
 class Conv:
-    """A convolution without padding, and without an activation, of an input with `channels`."""
+    """A convolution without padding or activation. `scale` multiplies its input."""
 
-    def __init__(self, layout: Layout, name: str, channels: int, window: Window) -> None:
-        filters, size, self._stride = window
-        # He et al. 2015. With Dense's narrower range, the biases would drown the picture after three layers.
+    def __init__(self, layout: Layout, name: str, channels: int, spec: ConvSpec, scale: float = 1.0) -> None:
+        filters, size, self._stride = spec
+        self._scale = scale
+        # He et al. 2015. With Dense's narrower range, the biases would outweigh the image after three layers.
         initializer = uniform((6 / (size * size * channels)) ** 0.5)
         self._kernel = layout.add(f"{name}/kernel", (size, size, channels, filters), "kernel", initializer)
         self._bias = layout.add(f"{name}/bias", (filters,), "bias", constant(0.0))
         layout.needs_tensorflow = True
 
-    def __call__(self, ops: TensorOps, params: Params, x: Array, scale: float = 1.0) -> Array:
-        """`scale` multiplies the input. It is applied to the kernel, which is far smaller."""
-        kernel = params[self._kernel] if scale == 1 else params[self._kernel] * scale
+    def __call__(self, ops: TensorOps, params: Params, x: Array) -> Array:
+        # Scaling the kernel is cheaper than scaling the image.
+        kernel = params[self._kernel] if self._scale == 1 else params[self._kernel] * self._scale
         return ops.conv(x, kernel, params[self._bias], self._stride)
 
 
 class Scalar(Network):
-    """One trained number."""
+    """One trainable number, such as SAC's log temperature."""
 
     def __init__(self, value: float) -> None:
         self.layout = Layout()

@@ -6,9 +6,9 @@ from typing import Any
 
 from rltf.networks.inputs import InputShape
 from rltf.networks.keras_torso import KerasTorso
-from rltf.networks.layers import Dense, Head, Layout, Network, Params, Style
+from rltf.networks.layers import Dense, Layout, Linear, Network, Params, Style, dense_initializers
 from rltf.networks.ops import Array, Ops
-from rltf.networks.torsos import Torso, TorsoStyle
+from rltf.networks.torsos import Torso
 from rltf.streams import RandomStreams
 
 
@@ -20,19 +20,17 @@ class Architecture:
     style: Style
     streams: RandomStreams
     network: Any = None
-    bottleneck: bool = False  # these two as in TorsoStyle
+    bottleneck: bool = False  # `Torso` explains this and `attention`.
     attention: bool = False
 
     def torso(self, layout: Layout, name: str) -> Torso | KerasTorso:
         if self.network is None:
-            return Torso(layout, name, self.inputs, TorsoStyle(self.style, self.bottleneck, self.attention))
+            return Torso(layout, name, self.inputs, self.style, self.bottleneck, self.attention)
         return KerasTorso(layout, name, self.inputs, self.network, self.streams.seed("keras", layout.size))
 
 
 class Layers:
-    """Hidden layers and a linear head: [batch, outputs] from features and, with `actions` dimensions, an action that
-    enters at `action_layer`.
-    """
+    """Hidden layers and a linear head. With an `action_dim`, an action joins the input of layer `action_layer`."""
 
     def __init__(
         self,
@@ -41,19 +39,20 @@ class Layers:
         widths: Sequence[int],
         style: Style,
         *,
-        actions: int = 0,
+        action_dim: int = 0,
         action_layer: int = 0,
         head_gain: float = 0.0,
     ) -> None:
         """`widths` are those of the features, of each hidden layer, and of the outputs."""
-        self._action_layer = action_layer if actions else None
-        self._layers: list[Dense | Head] = []
+        self._action_layer = action_layer if action_dim else None
+        self._layers: list[Linear] = []
         inputs = list(widths[:-1])
-        inputs[action_layer] += actions
+        inputs[action_layer] += action_dim
         for index, width in enumerate(widths[1:-1]):
-            exact = index in (0, self._action_layer)  # Eight bits of an observation or an action are too few.
+            exact = index in (0, self._action_layer)  # bfloat16's eight bits are too few for observations and actions.
             self._layers.append(Dense(layout, f"{name}hidden{index}", inputs[index], width, style, exact))
-        self._layers.append(Head(layout, f"{name}head", inputs[-1], widths[-1], head_gain))
+        small = dense_initializers(3e-3, head_gain)  # The first outputs are near zero (Lillicrap et al. 2016).
+        self._layers.append(Linear(layout, f"{name}head/", (inputs[-1], widths[-1]), *small, head=True))
 
     def __call__(self, ops: Ops, params: Params, x: Array, action: Array = None) -> Array:
         for index, layer in enumerate(self._layers):
@@ -72,15 +71,15 @@ class MLP(Network):
         hidden: Sequence[int],
         outputs: int,
         *,
-        actions: int = 0,
+        action_dim: int = 0,
         action_layer: int = 0,
         layout: Layout | None = None,
         name: str = "",
     ) -> None:
         self.layout = layout or Layout()
         self._torso = architecture.torso(self.layout, name)
-        widths = (self._torso.features, *hidden, outputs)
-        self._layers = Layers(self.layout, name, widths, architecture.style, actions=actions, action_layer=action_layer)
+        widths, style = (self._torso.features, *hidden, outputs), architecture.style
+        self._layers = Layers(self.layout, name, widths, style, action_dim=action_dim, action_layer=action_layer)
 
     def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
         return self._layers(ops, params, self._torso(ops, params, inputs[0]), *inputs[1:])

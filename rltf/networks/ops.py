@@ -12,22 +12,21 @@ Activation = Literal["relu", "tanh", "elu", "leaky_relu", "silu"]
 
 LAYER_NORM_EPSILON = 1e-5
 LEAK = 0.2
-PART_SIZE, MOST_PARTS = 32, 8
-_ZERO = np.zeros((), np.float32)  # NumPy takes longer to convert a Python number than to do a small layer's sums.
-_LARGEST_RATIO = np.array(1e9, np.float32)  # at which compression levels off
+CHUNK_SIZE, MAX_CHUNKS = 32, 8  # of a batch of images: see `map_chunks`
+_ZERO = np.zeros((), np.float32)  # Converting a Python number takes NumPy longer than a small layer's arithmetic.
+_MAX_RATIO = np.array(1e9, np.float32)  # `compress` is constant beyond this multiple of its bound.
 _HALF = np.array(0.5, np.float32)
 
 
 class NumpyOps:
-    """A single observation takes microseconds, where a TensorFlow call takes hundreds."""
+    """The operations in NumPy, where one observation takes microseconds. A TensorFlow call takes hundreds."""
 
     tanh = staticmethod(np.tanh)
     exp = staticmethod(np.exp)
     minimum = staticmethod(np.minimum)
     stop_gradient = staticmethod(np.asarray)
-
-    def where(self, condition: Array, x: Array, y: Array) -> Array:
-        return np.where(condition, x, y)
+    where = staticmethod(np.where)
+    zeros_like = staticmethod(np.zeros_like)
 
     def to_float(self, x: Array) -> Array:
         return x.astype(np.float32, copy=False)
@@ -40,8 +39,8 @@ class NumpyOps:
         if moved.flags.c_contiguous:
             return moved
         result = np.empty(moved.shape, x.dtype)
-        for place in np.ndindex(moved.shape[3:]):  # Plane by plane, since NumPy is slow along a short last axis.
-            result[(..., *place)] = moved[(..., *place)]
+        for index in np.ndindex(moved.shape[3:]):  # Plane by plane, since NumPy is slow along a short last axis.
+            result[(..., *index)] = moved[(..., *index)]
         return result
 
     def concat(self, parts: Sequence[Array], axis: int = -1) -> Array:
@@ -51,14 +50,11 @@ class NumpyOps:
         width = x.shape[-1] // parts
         return [x[..., start : start + width] for start in range(0, x.shape[-1], width)]
 
-    def take(self, x: Array, places: Array, axis: int) -> Array:
-        return x.take(places, axis)
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        return x.take(indices, axis)
 
     def sigmoid(self, x: Array) -> Array:
         return _HALF + _HALF * np.tanh(_HALF * x)
-
-    def like_rows(self, row: Array, x: Array) -> Array:
-        return row + np.zeros_like(x)
 
     def mean(self, x: Array, axis: int) -> Array:
         return x.squeeze(axis) if x.shape[axis] == 1 else x.sum(axis) / x.shape[axis]
@@ -73,7 +69,7 @@ class NumpyOps:
         inner = self.clip(x, low, high)
         if inner.tobytes() == x.tobytes():  # the usual case, and the fastest way to tell
             return inner
-        return inner + inner * np.log(np.clip(np.abs(x) / high, 1, _LARGEST_RATIO))
+        return inner + inner * np.log(np.clip(np.abs(x) / high, 1, _MAX_RATIO))
 
     def brighten(self, image: Array, ceiling: Array, gain: Array) -> Array:
         if image.dtype != np.uint8:
@@ -104,44 +100,39 @@ class NumpyOps:
                 return x * self.sigmoid(x)
 
 
+def _from_tensorflow(name: str) -> Any:
+    """Make a method of the TensorFlow function `name`, without importing TensorFlow before it is called."""
+    return staticmethod(lambda *arguments, **keywords: getattr(tf, name)(*arguments, **keywords))
+
+
 class TensorOps:
-    """With bfloat16, convolutions and wide hidden products run in it; parameters, inputs and outputs stay float32."""
+    """The operations in TensorFlow. With bfloat16, convolutions and hidden layers use it, and all else is float32."""
+
+    tanh = _from_tensorflow("tanh")
+    exp = _from_tensorflow("exp")
+    minimum = _from_tensorflow("minimum")
+    stop_gradient = _from_tensorflow("stop_gradient")
+    where = _from_tensorflow("where")
+    zeros_like = _from_tensorflow("zeros_like")
+    reshape = _from_tensorflow("reshape")
+    transpose = _from_tensorflow("transpose")
+    sigmoid = _from_tensorflow("sigmoid")
+    mean = _from_tensorflow("reduce_mean")
 
     def __init__(self, plan: Plan = Plan()) -> None:  # noqa: B008
         self._precision, self._on_cpu = plan.precision, "CPU" in plan.device
 
-    def in_parts(self, function: Callable[[Array], Array], pictures: Array) -> Array:
-        """`function(pictures)`. A CPU takes a training batch in parts, which fit its cache and run side by side."""
-        count = pictures.shape[0] or 0
-        parts = min(count // PART_SIZE, MOST_PARTS) if self._on_cpu else 1
-        if parts < 2:
-            return function(pictures)
-        sizes = [(count + index) // parts for index in range(parts)]
-        return tf.concat([function(part) for part in tf.split(pictures, sizes)], axis=0)
-
-    def tanh(self, x: Array) -> Array:
-        return tf.tanh(x)
-
-    def exp(self, x: Array) -> Array:
-        return tf.exp(x)
-
-    def minimum(self, x: Array, y: Array) -> Array:
-        return tf.minimum(x, y)
-
-    def stop_gradient(self, x: Array) -> Array:
-        return tf.stop_gradient(x)
-
-    def where(self, condition: Array, x: Array, y: Array) -> Array:
-        return tf.where(condition, x, y)
+    def map_chunks(self, function: Callable[[Array], Array], images: Array) -> Array:
+        """Return `function(images)`. A CPU splits the batch into chunks that fit its cache and run in parallel."""
+        count = images.shape[0] or 0
+        chunks = min(count // CHUNK_SIZE, MAX_CHUNKS) if self._on_cpu else 1
+        if chunks < 2:
+            return function(images)
+        sizes = [(count + index) // chunks for index in range(chunks)]
+        return tf.concat([function(chunk) for chunk in tf.split(images, sizes)], axis=0)
 
     def to_float(self, x: Array) -> Array:
         return tf.cast(x, tf.float32)
-
-    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
-        return tf.reshape(x, shape)
-
-    def transpose(self, x: Array, axes: Sequence[int]) -> Array:
-        return tf.transpose(x, axes)
 
     def concat(self, parts: Sequence[Array], axis: int = -1) -> Array:
         return parts[0] if len(parts) == 1 else tf.concat([self.to_float(part) for part in parts], axis)
@@ -149,17 +140,8 @@ class TensorOps:
     def split(self, x: Array, parts: int) -> list[Array]:
         return tf.split(x, parts, axis=-1)
 
-    def take(self, x: Array, places: Array, axis: int) -> Array:
-        return tf.gather(x, places, axis=axis)
-
-    def sigmoid(self, x: Array) -> Array:
-        return tf.sigmoid(x)
-
-    def like_rows(self, row: Array, x: Array) -> Array:
-        return row + tf.zeros_like(x)
-
-    def mean(self, x: Array, axis: int) -> Array:
-        return tf.reduce_mean(x, axis)
+    def take(self, x: Array, indices: Array, axis: int) -> Array:
+        return tf.gather(x, indices, axis=axis)
 
     def argmax(self, x: Array) -> Array:
         return tf.argmax(x, -1)
@@ -168,12 +150,12 @@ class TensorOps:
         return tf.minimum(tf.maximum(x, low), high)
 
     def compress(self, x: Array, low: Array, high: Array) -> Array:
-        """Leave `x` as it is up to the size `high`, which is `-low`. Beyond, its size is high (1 + log(|x| / high))."""
+        """Leave `x` as it is between `low` and `high` = -low. Beyond, its magnitude is high (1 + log(|x| / high))."""
         inner = self.clip(x, low, high)
-        return inner + inner * tf.math.log(self.clip(tf.abs(x) / high, 1.0, _LARGEST_RATIO))
+        return inner + inner * tf.math.log(self.clip(tf.abs(x) / high, 1.0, _MAX_RATIO))
 
     def brighten(self, image: Array, ceiling: Array, gain: Array) -> Array:
-        """The image, clipped to `ceiling` and multiplied by `gain`, in its own type."""
+        """Clip the image to `ceiling` and multiply it by `gain`, keeping its dtype."""
         if image.dtype != tf.uint8:
             return self.clip(image, -ceiling, ceiling) * gain
         ceiling_byte, gain_byte = tf.cast(ceiling, tf.uint8), tf.cast(gain, tf.uint8)

@@ -1,94 +1,78 @@
 """Torsos turn an observation into one vector of features."""
 
-import dataclasses
 import math
 
 from rltf.backend import tf
 from rltf.networks.attention import AugmentedConv
 from rltf.networks.inputs import ImageShape, Inputs, InputShape
-from rltf.networks.layers import Conv, Dense, Layout, NormAndActivation, Params, Style, TrainingParams, Window
+from rltf.networks.layers import Conv, ConvSpec, Dense, Layout, NormAndActivation, Params, Style, TrainingParams
 from rltf.networks.ops import Array, Ops, TensorOps
 from rltf.spaces.observations import SMALLEST_IMAGE
 
-DQN_WINDOWS = (Window(32, 8, 4), Window(64, 4, 2), Window(64, 3, 1))
-SMALL_WINDOWS = (Window(32, 4, 2), *DQN_WINDOWS[1:])  # for a view, which DQN's would leave nothing of
+DQN_CONVS = (ConvSpec(32, 8, 4), ConvSpec(64, 4, 2), ConvSpec(64, 3, 1))
+SMALL_CONVS = (ConvSpec(32, 4, 2), *DQN_CONVS[1:])  # for images that are too small for DQN's, such as an ego view
 
 
-@dataclasses.dataclass(frozen=True)
-class TorsoStyle:
-    """`bottleneck` ends each convolution stack in 50 features, with LayerNorm and tanh, instead of DQN's 512.
-
-    Actors and critics need that (Yarats et al. 2021): beside 512 unbounded features, a critic overlooks the action
-    and an actor's tanh saturates. `attention` augments the second and third convolution of each whole picture.
-    """
-
-    layers: Style
-    bottleneck: bool = False
-    attention: bool = False
-
-    @property
-    def image_features(self) -> int:
-        return 50 if self.bottleneck else 512
-
-
-def _covered_side(side: int, windows: tuple[Window, ...]) -> int:
-    """The least length, of at least `side`, of which these convolutions leave no pixel out."""
-    if not windows:
+def _covered_side(side: int, specs: tuple[ConvSpec, ...]) -> int:
+    """Return the smallest height or width, at least `side`, at which these convolutions reach every pixel."""
+    if not specs:
         return side
-    _, size, stride = windows[0]
-    positions = _covered_side(math.ceil(max(side - size, 0) / stride) + 1, windows[1:])
+    _, size, stride = specs[0]
+    positions = _covered_side(math.ceil(max(side - size, 0) / stride) + 1, specs[1:])
     return (positions - 1) * stride + size
 
 
 class Convolutions:
-    """DQN's three (Mnih et al. 2015, Methods), flattened to `features`."""
+    """The three convolutions of DQN (Mnih et al. 2015, Methods), with their output flattened to `features`."""
 
     def __init__(self, layout: Layout, name: str, image: ImageShape, style: Style, attention: bool = False) -> None:
-        whole, shape, self._scale = min(image.shape[:2]) >= SMALLEST_IMAGE, image.shape, image.scale
-        windows = DQN_WINDOWS if whole else SMALL_WINDOWS
-        rows, columns = (_covered_side(side, windows) - side if image.padded else 0 for side in shape[:2])
+        large, shape = min(image.shape[:2]) >= SMALLEST_IMAGE, image.shape
+        specs = DQN_CONVS if large else SMALL_CONVS
+        rows, columns = (_covered_side(side, specs) - side if image.padded else 0 for side in shape[:2])
         self._padding = ((0, 0), (0, rows), (0, columns), (0, 0)) if rows or columns else None
         shape = shape[0] + rows, shape[1] + columns, shape[2]
         self._layers: list[tuple[Conv | AugmentedConv, NormAndActivation]] = []
-        for index, window in enumerate(windows):
-            part = f"{name}/conv{index}"
-            augmented = attention and whole and index > 0
-            conv = AugmentedConv(layout, part, shape, window) if augmented else Conv(layout, part, shape[2], window)
-            self._layers.append((conv, NormAndActivation(layout, part, window.filters, style)))
-            shape = window.out(shape)
+        for index, spec in enumerate(specs):
+            part, scale = f"{name}/conv{index}", 1.0 if index else image.scale
+            augmented = attention and large and index > 0
+            conv = AugmentedConv(layout, part, shape, spec) if augmented else Conv(layout, part, shape[2], spec, scale)
+            self._layers.append((conv, NormAndActivation(layout, part, spec.filters, style)))
+            shape = spec.output_shape(shape)
         self.features = math.prod(shape)
 
     def __call__(self, ops: TensorOps, params: Params, x: Array, maps: list[Array] | None = None) -> Array:
         """Each augmented convolution adds its attention weights to `maps`."""
         if maps is None and not isinstance(params, TrainingParams):  # A batch's statistics need the whole batch.
-            return ops.in_parts(lambda part: self._apply(ops, params, part, None), x)
+            return ops.map_chunks(lambda chunk: self._apply(ops, params, chunk, None), x)
         return self._apply(ops, params, x, maps)
 
     def _apply(self, ops: TensorOps, params: Params, x: Array, maps: list[Array] | None) -> Array:
         if self._padding:
             x = tf.pad(x, self._padding)
-        for index, (conv, finish) in enumerate(self._layers):
-            x = (
-                conv(ops, params, x, 1.0 if index else self._scale)
-                if isinstance(conv, Conv)
-                else conv(ops, params, x, maps)
-            )
-            x = finish(ops, params, x)
+        for conv, activate in self._layers:
+            x = conv(ops, params, x) if isinstance(conv, Conv) else conv(ops, params, x, maps)
+            x = activate(ops, params, x)
         return ops.reshape(x, (-1, self.features))
 
 
 class Torso:
-    """Convolutions and one dense layer for each image, beside the rest of the observation as it is."""
+    """Runs each image through convolutions and a dense layer, and concatenates the results with the vector input.
 
-    def __init__(self, layout: Layout, name: str, inputs: InputShape, style: TorsoStyle) -> None:
-        last = Style("tanh", layer_norm=True) if style.bottleneck else style.layers
+    With `bottleneck`, that layer has 50 features, LayerNorm and tanh, instead of DQN's 512. Actors and critics need it
+    (Yarats et al. 2021): beside 512 unbounded features, a critic overlooks the action and an actor's tanh saturates.
+    `attention` augments the second and third convolution of each image that is large enough for DQN's.
+    """
+
+    def __init__(
+        self, layout: Layout, name: str, inputs: InputShape, style: Style, bottleneck: bool, attention: bool
+    ) -> None:
+        width, last = (50, Style("tanh", layer_norm=True)) if bottleneck else (512, style)
         self._towers = []
         for index, image in enumerate(inputs.images):
-            tower = f"{name}image{index}"
-            convolutions = Convolutions(layout, tower, image, style.layers, style.attention)
-            dense = Dense(layout, f"{tower}/dense", convolutions.features, style.image_features, last, exact=False)
+            convolutions = Convolutions(layout, f"{name}image{index}", image, style, attention)
+            dense = Dense(layout, f"{name}image{index}/dense", convolutions.features, width, last, exact=False)
             self._towers.append((convolutions, dense))
-        self.features = inputs.vector + style.image_features * len(self._towers)
+        self.features = inputs.vector + width * len(self._towers)
 
     def __call__(self, ops: Ops, params: Params, obs: Inputs, maps: list[Array] | None = None) -> Array:
         if not self._towers:

@@ -18,14 +18,13 @@ def split_tensor(layout: Layout, flat: tf.Tensor) -> Params:
     params = {}
     for parameter, part in zip(layout.parameters, tf.split(flat, layout.sizes), strict=True):
         count = math.prod(parameter.shape)
-        params[parameter.name] = tf.reshape(
-            part if count == part.shape[0] else tf.slice(part, [0], [count]), parameter.shape
-        )
+        unpadded = part if count == part.shape[0] else tf.slice(part, [0], [count])
+        params[parameter.name] = tf.reshape(unpadded, parameter.shape)
     return params
 
 
 class Weights:
-    """Call it as the network: `critic(obs, action)`."""
+    """A network with its parameters, which is called like a function: `critic(obs, action)`."""
 
     def __init__(
         self, network: Network, values: np.ndarray, ops: TensorOps, made: Registry, trainable: bool = True
@@ -44,26 +43,26 @@ class Weights:
         outputs = self.network(self._ops, params, *inputs)
         if params.new_state and self.variable.trainable:
             changed = [parameter for parameter in self.layout.parameters if parameter.name in params.new_state]
-            places = np.r_[tuple(parameter.place for parameter in changed)][:, None]
+            indices = np.r_[tuple(parameter.place for parameter in changed)][:, None]
             values = mean_over_ranks([tf.reshape(params.new_state[parameter.name], [-1]) for parameter in changed])
-            self.variable.assign(tf.tensor_scatter_nd_update(self.variable, places, tf.concat(values, axis=0)))
+            self.variable.assign(tf.tensor_scatter_nd_update(self.variable, indices, tf.concat(values, axis=0)))
         return outputs
 
     def params(self) -> Params:
         return split_tensor(self.layout, self.variable)
 
     def frozen_copy(self) -> Weights:
-        """The same network with parameters of its own that take no gradient: a target network."""
+        """Return a target network: the same network, with a copy of the parameters that takes no gradient."""
         self.copies.append(Weights(self.network, self.variable.numpy(), self._ops, self._made, trainable=False))
         return self.copies[-1]
 
     def reset_to(self, values: np.ndarray) -> None:
-        """Start afresh from these parameters, and so do the frozen copies."""
+        """Set the parameters of this network and of its frozen copies to `values`."""
         for weights in (self, *self.copies):
             weights.variable.assign(values)
 
     def soft_update(self, source: Weights, tau: float) -> None:
-        """Move the share `tau` of the way to `source`."""
+        """self <- tau source + (1 - tau) self."""
         if tau == 1:
             self.variable.assign(source.variable)
         else:
@@ -78,10 +77,10 @@ class Weights:
         return self.layout.split(self.variable.numpy())
 
     def load_state_dict(self, state: State) -> None:
-        own = {parameter.name: parameter.shape for parameter in self.layout.parameters}
+        current = {parameter.name: parameter.shape for parameter in self.layout.parameters}
         saved = {name: values.shape for name, values in state.items()}
-        for name in {**own, **saved}:
-            if own.get(name) != saved.get(name):
-                here, there = own.get(name, "absent"), saved.get(name, "absent")
+        for name in {**current, **saved}:
+            if current.get(name) != saved.get(name):
+                here, there = current.get(name, "absent"), saved.get(name, "absent")
                 raise UsageError(f"{name} is {here} in this network, and {there} in the saved one")
         self.variable.assign(self.layout.join(state))

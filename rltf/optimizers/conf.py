@@ -1,4 +1,4 @@
-"""What a user says about an optimizer."""
+"""The user's configuration of an optimizer."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ class OptimizerConf:
         lr_schedule: a number, or a `Schedule` over environment steps.
         clip_norm: the largest norm of each tensor's gradient; 0 for the agent's own setting.
         clip_global_norm: the largest norm of the network's whole gradient; 0 for the agent's own setting.
-        options: for the rule, such as `epsilon`.
+        options: keywords for the update rule, such as `epsilon`.
     """
 
     def __init__(

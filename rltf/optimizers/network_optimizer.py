@@ -1,4 +1,4 @@
-"""The one step that averages, clips and applies gradients."""
+"""Averages gradients over ranks, clips them and applies them."""
 
 from __future__ import annotations
 
@@ -11,23 +11,23 @@ from rltf.state import State
 
 
 class NetworkOptimizer:
-    """Trains one flat variable, whose tensors `layout` names. `lr` follows the config's schedule."""
+    """Trains one network's flat parameter `variable`. `lr` is a variable that follows the config's schedule."""
 
     def __init__(self, name: str, conf: OptimizerConf, variable: tf.Variable, layout: Any, lr: tf.Variable) -> None:
         self.name, self.conf, self.variable = name, conf, variable
         self.optimizer = conf.build(variable)
         self._layout, self._lr = layout, lr
-        self.parts: dict[str, list[slice]] = {}  # of the variable, whose gradients' norms are logged too
+        self.parts: dict[str, list[slice]] = {}  # named slices of the variable whose gradient norms are logged too
 
     def apply(self, gradient: tf.Tensor) -> tf.Tensor:
-        """Clip the gradient and step down it. Returns its norm before clipping."""
-        norm = left = _norm(gradient)
+        """Clip the gradient and apply it. Return its norm before clipping."""
+        norm = remaining_norm = _norm(gradient)
         if self.conf.clip_norm:
             parts = tf.split(gradient, self._layout.sizes)
             gradient = tf.concat([tf.clip_by_norm(part, self.conf.clip_norm) for part in parts], axis=0)
-            left = _norm(gradient)
+            remaining_norm = _norm(gradient)
         if self.conf.clip_global_norm:
-            gradient *= self.conf.clip_global_norm / tf.maximum(left, self.conf.clip_global_norm)
+            gradient *= self.conf.clip_global_norm / tf.maximum(remaining_norm, self.conf.clip_global_norm)
         self.optimizer.apply(gradient, self._lr.read_value())
         return norm
 
@@ -52,16 +52,14 @@ def _norm(vector: tf.Tensor) -> tf.Tensor:
 
 
 def apply_gradients(tape: tf.GradientTape, losses: Mapping[NetworkOptimizer, tf.Tensor]) -> dict[str, tf.Tensor]:
-    """Step each variable down its own loss, and return the losses and gradient norms by name.
+    """Take a gradient step on each optimizer's loss, and return the losses and gradient norms by name.
 
-    Every gradient is taken before any variable moves, so the gradients can be computed side by side.
+    Every gradient is taken before any variable changes, so the gradients can be computed in parallel.
     """
-    own = [tape.gradient(loss, optimizer.variable, unconnected_gradients="zero") for optimizer, loss in losses.items()]
-    gradients = dict(zip(losses, mean_over_ranks(own), strict=True))
+    local = [tape.gradient(loss, each.variable, unconnected_gradients="zero") for each, loss in losses.items()]
     metrics = {f"{optimizer.name}_loss": loss for optimizer, loss in losses.items()}
-    for optimizer, gradient in gradients.items():
-        for name, places in optimizer.parts.items():
-            metrics[f"{name}_grad_norm"] = _norm(tf.concat([gradient[place] for place in places], axis=0))
-    return metrics | {
-        f"{optimizer.name}_grad_norm": optimizer.apply(gradient) for optimizer, gradient in gradients.items()
-    }
+    for optimizer, gradient in zip(losses, mean_over_ranks(local), strict=True):
+        for name, slices in optimizer.parts.items():
+            metrics[f"{name}_grad_norm"] = _norm(tf.concat([gradient[part] for part in slices], axis=0))
+        metrics[f"{optimizer.name}_grad_norm"] = optimizer.apply(gradient)
+    return metrics

@@ -8,7 +8,7 @@ from rltf.backend import tf
 
 
 class Optimizer(ABC):
-    """Attributes that are variables are checkpointed."""
+    """An update rule for one flat variable. Attributes that are `tf.Variable`s are checkpointed."""
 
     def __init__(self, variable: tf.Variable) -> None:
         self._handle = variable.handle
@@ -47,7 +47,7 @@ class Adam(Optimizer):
 
 
 class RMSProp(Optimizer):
-    """With the accumulator starting at 1 and epsilon inside the root, as A3C and ACER have it."""
+    """RMSProp as in A3C and ACER: the mean square starts at 1, and epsilon is inside the square root."""
 
     def __init__(
         self, variable: tf.Variable, decay: float = 0.99, epsilon: float = 1e-5, momentum: float = 0.0

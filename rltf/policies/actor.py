@@ -35,7 +35,7 @@ class Actor:
         self.parameters, self._params = parameters, self.prepare(parameters)
 
     def prepare(self, parameters: np.ndarray) -> Any:
-        """Return a flat vector in the form that `act` takes."""
+        """Convert a flat parameter vector to the form that `act` takes as `params`."""
         if not self._numpy:
             with self._plan.on_device():
                 return tf.constant(parameters)
@@ -44,7 +44,7 @@ class Actor:
         return {name: part[None] if part.ndim == 1 else part for name, part in params.items()}
 
     def act(self, stacks: Frames, head: Head | None = None, *extra: np.ndarray, params: Any = None) -> Any:
-        """Return actions in the policy's units: the best ones, or whatever `head` makes of the outputs."""
+        """Return the best actions in the policy's units, or what `head` computes from the network's outputs."""
         head, params = head or self.best_action, self._params if params is None else params
         if self._numpy:
             return self.forward(self._numpy, head, params, stacks, self.encoder.affine, extra)
@@ -53,7 +53,7 @@ class Actor:
         return self._compiled[head](params, stacks, self.encoder.affine, extra)
 
     def inputs(self, stacks: Frames) -> Inputs:
-        """Return stacks as a model's methods take them."""
+        """Encode stacks as the tensors that a model's methods take."""
         with self._plan.on_device():
             return self.encoder(TensorOps(self._plan), stacks, self.encoder.affine)
 

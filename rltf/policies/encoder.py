@@ -1,4 +1,4 @@
-"""From stacks of frames to a network's inputs. Acting, training and `predict` all go through here."""
+"""Encodes stacks of frames as a network's inputs, for acting, training and `predict` alike."""
 
 import math
 from collections.abc import Mapping
@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rltf.networks import Array, ImageShape, Inputs, InputShape, Ops
-from rltf.policies.running import Peak, RunningMoments, TrimmedMoments
+from rltf.policies.running import RunningMoments, RunningPeak, TrimmedMoments
 from rltf.policies.settings import PolicySettings
 from rltf.spaces import MASK, STATE, Frames, Leaf, ObservationSpec
-from rltf.spaces.images import Axes, channel_last_shape
+from rltf.spaces.images import channel_last_shape
 from rltf.state import Stateful
 
 PIXEL_RANGE = 16  # A pixel this many times as bright as the usual peak is an outlier.
@@ -20,7 +20,7 @@ class Encoder(Stateful):
     """Boxes are flattened and normalised, categories are made one-hot, and an image's frames become channels.
 
     `affine` holds the (shift, scale) of each entry of the Boxes, and then the (ceiling, gain) of each image that is
-    normalised. It is an argument of the call so that a traced graph is fed it.
+    normalised. It is passed to each call, since a traced graph would freeze an attribute.
     """
 
     saved = ("moments", "peaks")
@@ -28,7 +28,6 @@ class Encoder(Stateful):
     def __init__(self, observations: ObservationSpec, settings: PolicySettings) -> None:
         self._history, self._normalize = settings.obs_hist_len, settings.normalize_observations
         self._robust = self._normalize and settings.observation_scaling == "robust"
-        self._pad_images = settings.pad_images
         self._low, self._high = (np.array(sign * settings.observation_range, np.float32) for sign in (-1, 1))
         self._images = [(leaf, axes) for leaf in observations.leaves if (axes := leaf.image_axes)]
         others = [leaf for leaf in observations.leaves if not leaf.image_axes]
@@ -37,27 +36,21 @@ class Encoder(Stateful):
         self._bits = [(leaf.name, leaf.size) for leaf in others if leaf.dtype == np.int8]
         self._categories = [(leaf.name, leaf.size, _categories(leaf)) for leaf in others if leaf.categorical]
         scales = [np.full(leaf.size, _pixel_scale(leaf) if leaf.dtype == np.uint8 else 1) for leaf in boxes]
-        self._first_scale = scale = np.concatenate([[], *scales], dtype=np.float32)
+        self._initial_scale = scale = np.concatenate([[], *scales], dtype=np.float32)
         self.moments = (TrimmedMoments if self._robust else RunningMoments)(scale.size)
-        self.peaks = [Peak() for _ in self._images if self._robust]
+        self.peaks = [RunningPeak() for _ in self._images if self._robust]
         self._refresh()
-        width = (
-            scale.size
-            + sum(size for _, size in self._bits)
-            + sum(sum(map(len, values)) for *_, values in self._categories)
-        )
-        self.shape = InputShape(
-            width * self._history, tuple(self._image_shape(leaf, axes) for leaf, axes in self._images)
-        )
+        images = tuple(_image_shape(leaf, axes, settings) for leaf, axes in self._images)
+        self.shape = InputShape(sum(leaf.encoded_size for leaf in others) * self._history, images)
 
     def __call__(self, ops: Ops, stacks: Frames, affine: Array) -> Inputs:
         """`stacks` are [batch, time, ...]."""
         history, parts = self._history, []
         if self._boxes:
             boxes = ops.concat([ops.to_float(ops.reshape(stacks[name], (-1, size))) for name, size in self._boxes])
-            own = affine[..., : len(self._first_scale)] if self.peaks else affine
-            boxes = boxes - own[0]
-            boxes *= own[1]
+            shift_and_scale = affine[..., : len(self._initial_scale)] if self.peaks else affine
+            boxes = boxes - shift_and_scale[0]
+            boxes *= shift_and_scale[1]
             if self._normalize:
                 boxes = (ops.compress if self._robust else ops.clip)(boxes, self._low, self._high)
             parts.append(boxes)
@@ -77,7 +70,7 @@ class Encoder(Stateful):
             height, width, *channels = (axis + 2 for axis in axes)
             image = ops.transpose(stacks[leaf.name], (0, height, width, 1, *channels))
             image = ops.reshape(image, (-1, *self.shape.images[index].shape))
-            column = len(self._first_scale) + index
+            column = len(self._initial_scale) + index
             images.append(ops.brighten(image, affine[0, 0, column], affine[1, 0, column]) if self.peaks else image)
         return Inputs(vector, tuple(images), mask, stacks.get(STATE))
 
@@ -95,10 +88,10 @@ class Encoder(Stateful):
         self._refresh()
 
     def outliers(self, frames: Frames, deviations: float) -> list[tuple[int, str, float]]:
-        """The row, the name and the value of each feature's first entry that lies so far from its running mean."""
+        """Return (row, name, value) for each feature's first value beyond that many standard deviations of its mean."""
         if not self.moments.count:
             return []
-        values, size = self._box_entries(frames), len(self._first_scale)
+        values, size = self._box_entries(frames), len(self._initial_scale)
         far = np.abs(values - self.affine[0, :, :size]) * self.affine[1, :, :size] > deviations
         if not far.any():
             return []
@@ -108,10 +101,10 @@ class Encoder(Stateful):
         return [(int(rows[i]), names[i], float(values[rows[i], i])) for i in np.flatnonzero(far.any(axis=0))]
 
     def moments_by_leaf(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """The running mean and deviation of each Box that has them."""
+        """Return the running mean and standard deviation of each normalised Box, by name."""
         ends = np.cumsum([size for _, size in self._boxes])[:-1]
         parts = zip(np.split(self.moments.mean, ends), np.split(self.moments.std, ends), strict=True)
-        return {name: own for (name, _), own in zip(self._boxes, parts, strict=True)} if self.moments.count else {}
+        return {name: part for (name, _), part in zip(self._boxes, parts, strict=True)} if self.moments.count else {}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         super().load_state_dict(state)
@@ -121,20 +114,21 @@ class Encoder(Stateful):
         return np.concatenate([frames[name].reshape(-1, size) for name, size in self._boxes], axis=1)
 
     def _refresh(self) -> None:
-        boxes = self.moments.mean, self.moments.scale if self.moments.count else self._first_scale
+        boxes = self.moments.mean, self.moments.scale if self.moments.count else self._initial_scale
         images = [_brightening(leaf, peak) for peak, (leaf, _) in zip(self.peaks, self._images, strict=False)]
         self.affine = np.concatenate([boxes, np.reshape(images, (-1, 2)).T], axis=1, dtype=np.float32)[:, None]
 
-    def _image_shape(self, leaf: Leaf, axes: Axes) -> ImageShape:
-        height, width, channels = channel_last_shape(leaf.shape, axes)
-        return ImageShape((height, width, channels * self._history), _pixel_scale(leaf), self._pad_images)
+
+def _image_shape(leaf: Leaf, axes: tuple[int, ...], settings: PolicySettings) -> ImageShape:
+    height, width, channels = channel_last_shape(leaf.shape, axes)
+    return ImageShape((height, width, channels * settings.obs_hist_len), _pixel_scale(leaf), settings.pad_images)
 
 
 def _pixel_scale(leaf: Leaf) -> float:
     return 1 / max(float(leaf.space.high.max()), 1.0)
 
 
-def _brightening(leaf: Leaf, peak: Peak) -> tuple[float, float]:
+def _brightening(leaf: Leaf, peak: RunningPeak) -> tuple[float, float]:
     """Return the ceiling and the gain that bring an image's brightest pixels to a quarter of its bound or more.
 
     The gain is a power of two, so it seldom changes. It is 1 wherever the bound is about right.
@@ -146,9 +140,6 @@ def _brightening(leaf: Leaf, peak: Peak) -> tuple[float, float]:
 
 
 def _categories(leaf: Leaf) -> list[np.ndarray]:
-    """The values that each entry of a Discrete or MultiDiscrete can take."""
-    counts = np.ravel(leaf.counts)
-    return [
-        np.arange(count, dtype=np.int64) + int(start)
-        for count, start in zip(counts, np.ravel(leaf.space.start), strict=True)
-    ]
+    """Return the values that each entry of a Discrete or MultiDiscrete can take."""
+    entries = zip(np.ravel(leaf.counts), np.ravel(leaf.space.start), strict=True)
+    return [np.arange(count, dtype=np.int64) + int(start) for count, start in entries]

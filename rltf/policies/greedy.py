@@ -12,7 +12,7 @@ from rltf.spaces import MASK, ActionSpec, Frames
 
 
 class QNetwork(Network):
-    """[batch, actions, quantiles]. The mean over quantiles is Q; without them, that axis has length 1."""
+    """Returns [batch, action_dim, quantiles], whose mean over the last axis is Q. Plain DQN has one quantile."""
 
     def __init__(self, settings: Any, architecture: Architecture, actions: ActionSpec) -> None:
         self._dueling, self._shape = settings.dueling, (-1, actions.size + settings.dueling, settings.quantiles)
@@ -23,7 +23,7 @@ class QNetwork(Network):
         outputs = ops.reshape(self._mlp(ops, params, *inputs), self._shape)
         if not self._dueling:
             return outputs
-        # Wang et al. 2016, eq. 9. There each of the two has a hidden layer of its own; here they share all.
+        # Wang et al. 2016, eq. 9. The paper gives the value and the advantages a hidden layer each; here they share.
         value, advantages = outputs[:, :1], outputs[:, 1:]
         return value + advantages - ops.mean(advantages, axis=1)[:, None]
 

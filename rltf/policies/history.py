@@ -8,19 +8,21 @@ import numpy as np
 from rltf.errors import UsageError
 from rltf.networks import Array, NumpyOps, Ops
 from rltf.spaces import STATE, Frames, batch_size
-from rltf.spaces.stacks import stack_places
+from rltf.spaces.stacks import stack_indices
 
 History = tuple[np.ndarray, ...] | None  # the last stacks, and then any recurrent state after them
 
 
-def restack(ops: Ops, earlier: Array, frame: Array, rows: Array, goes_on: Array) -> Array:
-    """Return the stacks [batch, time, ...] of `earlier` frames, [batch, time - 1, ...], and a new one.
+def restack(ops: Ops, earlier: Array, frame: Array, rows: Array, continues: Array) -> Array:
+    """Append a new frame to `earlier`, [batch, time - 1, ...], and return the stacks [batch, time, ...].
 
-    `rows` counts the batch from 0, and `goes_on` is 0 where the frame starts an episode and 1 elsewhere.
+    `rows` is arange(batch). `continues` is 0 where the frame starts an episode, and 1 elsewhere.
     """
     length = earlier.shape[1] + 1
     frames = ops.reshape(ops.concat([earlier, frame[:, None]], axis=1), (-1, *frame.shape[1:]))
-    return ops.take(frames, stack_places(rows * length + length - 1, goes_on * length, length, 1, ops.minimum), axis=0)
+    return ops.take(
+        frames, stack_indices(rows * length + length - 1, continues * length, length, 1, ops.minimum), axis=0
+    )
 
 
 def push(history: History, frames: Frames, starts: Any, length: int, state_size: int = 0) -> Frames:
@@ -35,14 +37,16 @@ def push(history: History, frames: Frames, starts: Any, length: int, state_size:
     count = batch_size(frames)
     old = {name: np.zeros((count, length, *frame.shape[1:]), frame.dtype) for name, frame in frames.items()}
     old |= {STATE: np.zeros((count, state_size), np.float32)} if state_size else {}
-    goes_on = np.full(count, history is not None) & (True if starts is None else ~_read_starts(starts, count))
+    continues = np.full(count, history is not None) & (True if starts is None else ~_read_starts(starts, count))
     if history is not None:
         old = dict(zip(old, _read_history(history, old), strict=True))
     stacks = {
-        name: restack(NumpyOps(), old[name][:, 1:], frame, np.arange(count), goes_on) if length > 1 else frame[:, None]
+        name: restack(NumpyOps(), old[name][:, 1:], frame, np.arange(count), continues)
+        if length > 1
+        else frame[:, None]
         for name, frame in frames.items()
     }
-    return stacks | {STATE: old[STATE] * goes_on[:, None]} if state_size else stacks
+    return stacks | {STATE: old[STATE] * continues[:, None]} if state_size else stacks
 
 
 def remember(stacks: Frames, state: np.ndarray | None) -> History:

@@ -1,6 +1,4 @@
-"""One object that goes from raw observations to the environment's actions."""
-
-from __future__ import annotations
+"""The base class of policies, which map raw observations to the environment's actions."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,13 +16,13 @@ Sample = Callable[[Frames, np.random.Generator], np.ndarray]
 
 
 class Policy:
-    """The env thread, `predict`, evaluation and the exports all act through it. It knows nothing of training.
+    """The env thread, `predict`, evaluation and exports all act through a policy. It knows nothing of training.
 
-    A subclass says which network it has, which action is best, and how it draws one at random.
+    A subclass supplies `network`, `best_action` and `sample_actions`.
 
     Attributes:
-        step: the step of the run that its parameters are from. Schedules of noise follow it.
-        own_sampler: a function that replaces `sample_actions`.
+        step: the step of the run that its parameters are from, at which noise schedules are evaluated.
+        own_sampler: a user's function that replaces `sample_actions`.
     """
 
     def __init__(
@@ -53,11 +51,11 @@ class Policy:
         raise UsageError("this policy cannot act at random: its agent has no sample_actions")
 
     def probabilities(self, stacks: Frames) -> np.ndarray:
-        """Return the probabilities with which `sample_actions` draws discrete actions, laid out as a mask is."""
+        """Return the probability that `sample_actions` draws each discrete value, in the layout of an action mask."""
         raise UsageError("this policy does not give the probabilities of its actions")
 
     def best_step(self, ops: Ops, outputs: Array, obs: Inputs) -> tuple[Array, Array]:
-        """A head for the actor, which gives the best actions and the next recurrent state."""
+        """Return the best actions and the next recurrent state. This is a `head` for `Actor.act`."""
         return self.actor.best_action(ops, outputs, obs), outputs.state if self.settings.state_size else None
 
     def act(self, stacks: Frames, rng: np.random.Generator | None = None) -> tuple[np.ndarray, np.ndarray | None]:

@@ -1,4 +1,4 @@
-"""What a policy reads of a run's settings. An agent gives its config, and `load_policy` the stored values."""
+"""The settings that a policy reads. They come from an agent's config, or in `load_policy` from a checkpoint."""
 
 from typing import Protocol
 

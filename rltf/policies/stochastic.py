@@ -1,4 +1,4 @@
-"""The policy of the policy-gradient agents: a softmax or a Gaussian, with a critic beside it, and perhaps a cell."""
+"""The policy of the policy-gradient agents: a softmax or a Gaussian, with a critic and an optional recurrent cell."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from rltf.networks.cells import CELLS
 from rltf.networks.layers import Params, constant
 from rltf.policies.policy import Policy
 from rltf.spaces import ActionSpec, Frames, batch_size
+from rltf.spaces.structure import choice_starts
 
 
 class PolicyNetwork(Network):
-    """The policy and the critic each have their own hidden layers, on one torso and one recurrent cell."""
+    """The policy and the critic have separate hidden layers, and share the torso and any recurrent cell."""
 
     def __init__(self, settings: Any, architecture: Architecture, actions: ActionSpec, critic_outputs: int = 0) -> None:
         style, self.layout, self.actions = architecture.style, Layout(), actions
@@ -35,14 +36,14 @@ class PolicyNetwork(Network):
             self.critic = Layers(self.layout, "critic/", (*widths, critic_outputs), style, head_gain=1.0)
         self.parts = {"policy": [slice(policy_start, critic_start)], "q": [slice(critic_start, self.layout.size)]}
 
-    def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Outputs:
-        """Takes the observations and, if they are sequences, `continues` as a `Cell` does."""
+    def __call__(self, ops: Ops, params: Params, *inputs: Any) -> PolicyOutputs:
+        """`inputs` are the observations and, for sequences, the `continues` that `Cell` describes."""
         obs, *continues = inputs
         features, state = self.torso(ops, params, obs), None
         if self.cell:
             state = self.cell(ops, params, ops.to_float(features), obs.state, *continues)
             features = self.cell.output(ops, state)
-        return Outputs(self, ops, params, features, obs.mask, state)
+        return PolicyOutputs(self, ops, params, features, obs.mask, state)
 
     def distribution(self, ops: Ops, statistics: Array) -> Categorical | Gaussian:
         spec = self.actions
@@ -50,7 +51,7 @@ class PolicyNetwork(Network):
 
 
 @dataclasses.dataclass
-class Outputs:
+class PolicyOutputs:
     """Each head is computed when it is asked for, so that acting does not pay for the critic."""
 
     network: Any
@@ -61,10 +62,10 @@ class Outputs:
     state: Array  # after the observation; None without recurrence
 
     def policy(self) -> Array:
-        """The distribution's statistics: logits, or the means and then the log-deviations."""
+        """Return the distribution's parameters: logits, or the means and then the log standard deviations."""
         ops, outputs = self.ops, self.network.policy(self.ops, self.params, self.features)
         if self.network.log_std:
-            return ops.concat([outputs, ops.like_rows(self.params[self.network.log_std], outputs)])
+            return ops.concat([outputs, self.params[self.network.log_std] + ops.zeros_like(outputs)])
         return outputs if self.mask is None else ops.where(self.mask, outputs, MASKED)
 
     def critic(self) -> Array:
@@ -75,16 +76,16 @@ class StochasticPolicy(Policy):
     network = staticmethod(PolicyNetwork)
 
     @staticmethod
-    def best_action(ops: Ops, outputs: Outputs, obs: Inputs) -> Array:
+    def best_action(ops: Ops, outputs: PolicyOutputs, obs: Inputs) -> Array:
         return outputs.network.distribution(ops, outputs.policy()).mode()
 
     @staticmethod
-    def sampled_step(ops: Ops, outputs: Outputs, obs: Inputs, noise: Array) -> tuple[Array, Array, Array]:
+    def sampled_step(ops: Ops, outputs: PolicyOutputs, obs: Inputs, noise: Array) -> tuple[Array, Array, Array]:
         statistics = outputs.policy()
         return outputs.network.distribution(ops, statistics).sample(noise), outputs.state, statistics
 
     def sample(self, stacks: Frames, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
-        """Return random actions, the next recurrent state, and the statistics that the actions were drawn from."""
+        """Return sampled actions, the next recurrent state, and the parameters of the action distribution."""
         noise = (Categorical if self.actions.counts else Gaussian).noise(rng, (batch_size(stacks), self.actions.size))
         return self.actor.act(stacks, self.sampled_step, noise)
 
@@ -93,8 +94,6 @@ class StochasticPolicy(Policy):
 
     def probabilities(self, stacks: Frames) -> np.ndarray:
         logits = self.sample(stacks, np.random.default_rng(0))[2]
-        parts = [
-            np.exp(part - part.max(1, keepdims=True))
-            for part in np.split(logits, np.cumsum(self.actions.counts[:-1], dtype=int), 1)
-        ]
-        return np.hstack([part / part.sum(axis=1, keepdims=True) for part in parts])
+        entries = np.split(logits, choice_starts(self.actions.counts)[1:], axis=1)
+        weights = [np.exp(entry - entry.max(axis=1, keepdims=True)) for entry in entries]
+        return np.hstack([entry / entry.sum(axis=1, keepdims=True) for entry in weights])

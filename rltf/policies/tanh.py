@@ -1,4 +1,4 @@
-"""The policies of the actor-critic agents, whose actions tanh keeps within their bounds."""
+"""The policies of DDPG, TD3 and SAC, which squash their actions into the bounds with tanh."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ class TanhPolicy(Policy):
         return ops.tanh(outputs)
 
     def own_actions(self, stacks: Frames, rng: np.random.Generator, params: Any = None) -> np.ndarray:
-        """Return what the policy does before any exploration noise is added. `params` replace the actor's."""
+        """Return the policy's actions before any exploration noise is added. `params` replace the actor's."""
         return self.actor.act(stacks, params=params)
 
     def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:

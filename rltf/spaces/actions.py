@@ -1,4 +1,4 @@
-"""Actions in the policy's units, and their translation to the environment's own space."""
+"""Converts actions between the environment's space and the policy's units: flat vectors in [-1, 1], or indices."""
 
 import math
 import reprlib
@@ -27,23 +27,23 @@ class ActionSpec(ABC):
 
     @abstractmethod
     def to_env(self, actions: np.ndarray) -> np.ndarray:
-        """New actions that the environment's space contains."""
+        """Convert the policy's actions to a new array of actions in the environment's space."""
 
     def as_executed(self, actions: np.ndarray) -> np.ndarray:
-        """The actions that these come to in the environment, which are the ones to store."""
+        """Return the actions to store: these, after any rounding that the environment's space requires."""
         return actions
 
     @abstractmethod
     def from_env(self, actions: Any, count: int) -> np.ndarray:
-        """A user's `count` actions, in the policy's units."""
+        """Convert `count` actions from the environment's space to the policy's units."""
 
     @abstractmethod
     def holds(self, actions: np.ndarray) -> np.ndarray:
-        """Whether the space contains each of the environment's own actions, given flat as [count, entries]."""
+        """Return whether the space contains each action. They are in the environment's units, as [count, entries]."""
 
     @abstractmethod
     def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
-        """A uniformly random action for each of these observations."""
+        """Return a uniformly random action for each of these observations."""
 
     @property
     def limits(self) -> np.ndarray:
@@ -51,7 +51,7 @@ class ActionSpec(ABC):
         return np.reshape([np.zeros(len(self.counts)), np.subtract(self.counts, 1)], (2, *self.shape))
 
     def _rows(self, actions: Any, count: int) -> np.ndarray:
-        """A user's actions as [count, entries]."""
+        """Check the shape of a user's actions, and return them as [count, entries]."""
         given = np.asarray(actions)
         if given.dtype.kind not in "biuf" or not same_shape(given.shape, (count, *self.space.shape)):
             raise UsageError(f"expected {count} actions of the shape {self.space.shape}, not {reprlib.repr(actions)}")
@@ -76,30 +76,27 @@ class ContinuousActions(ActionSpec):
         low = np.where(has_low, self._low, np.where(has_high, self._high - 2, -1))
         high = np.where(has_high, self._high, low + 2)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
-        self._whole = np.dtype(space.dtype).kind != "f"
+        self._integer = np.dtype(space.dtype).kind != "f"
+        # `to_env` multiplies by the first row, adds the second, and clips to the last two.
+        self.scaling = np.array([self._radius, self._centre, self._low, self._high])
         self._scaling_rows = tuple(self.scaling[:, None])  # NumPy is twice as fast on arrays of one shape and type.
-
-    @property
-    def scaling(self) -> np.ndarray:
-        """[4, size]: `to_env` multiplies by the first, adds the second, and clips to the last two."""
-        return np.array([self._radius, self._centre, self._low, self._high])
 
     @property
     def limits(self) -> np.ndarray:
         return self.from_env(np.clip([self.space.low, self.space.high], -_UNBOUNDED, _UNBOUNDED, dtype=np.float64), 2)
 
     def density(self, log_densities: np.ndarray) -> np.ndarray:
-        """In the environment's units, from each entry's in the policy's. An entry whose bounds are equal has none."""
-        free = self._radius > 0
+        """Convert the policy's log-densities of each entry to one density in the environment's units."""
+        free = self._radius > 0  # An entry whose bounds are equal has no density.
         return np.exp((log_densities[:, free] - np.log(self._radius[free])).sum(axis=1))
 
     def to_env(self, actions: np.ndarray) -> np.ndarray:
         radius, centre, low, high = self._scaling_rows
         scaled = np.minimum(np.maximum(np.asarray(actions, np.float64) * radius + centre, low), high)
-        return (np.rint(scaled) if self._whole else scaled).astype(self.space.dtype).reshape(-1, *self.space.shape)
+        return (np.rint(scaled) if self._integer else scaled).astype(self.space.dtype).reshape(-1, *self.space.shape)
 
     def as_executed(self, actions: np.ndarray) -> np.ndarray:
-        return self.from_env(self.to_env(actions), len(actions)) if self._whole else actions
+        return self.from_env(self.to_env(actions), len(actions)) if self._integer else actions
 
     def from_env(self, actions: Any, count: int) -> np.ndarray:
         offset = self._rows(actions, count) - self._centre
@@ -110,12 +107,12 @@ class ContinuousActions(ActionSpec):
         return (np.isfinite(actions) & (actions >= self._low - slack) & (actions <= self._high + slack)).all(axis=1)
 
     def uniform(self, rng: np.random.Generator, stacks: Frames) -> np.ndarray:
-        reach = 1 + 0.5 / np.maximum(self._radius, 0.5) if self._whole else 1  # gives the end values their full share
+        reach = 1 + 0.5 / np.maximum(self._radius, 0.5) if self._integer else 1  # The bounds are as likely as the rest.
         return rng.uniform(-reach, reach, (batch_size(stacks), self.size)).astype(np.float32)
 
 
 class BoundedActions(ContinuousActions):
-    """For policies that squash their actions into the bounds."""
+    """Continuous actions that must have finite bounds, for policies that squash them with tanh."""
 
     def __init__(self, space: spaces.Space) -> None:
         super().__init__(space)
@@ -150,14 +147,14 @@ class Choices(ActionSpec):
         return ((indices >= 0) & (indices < self.counts) & (indices == np.floor(indices))).all(axis=1)
 
     def places(self, actions: np.ndarray) -> np.ndarray:
-        """Where each entry of these actions is in a mask, [count, entries]."""
+        """Return the index in an action mask of each entry of these actions, [count, entries]."""
         return actions.reshape(len(actions), -1) + choice_starts(self.counts)
 
     def pick_probabilities(self, probabilities: np.ndarray, actions: Any) -> np.ndarray:
-        """From those of every value, the probability of a user's `actions`; or for None, the form that a user gets."""
+        """Select the probabilities of `actions`. For None, return all; for a MultiBinary, those of each bit being 1."""
         if actions is not None:
-            places = self.places(self.from_env(actions, len(probabilities)))
-            return np.take_along_axis(probabilities, places, axis=1).prod(axis=1, dtype=np.float64)
+            indices = self.places(self.from_env(actions, len(probabilities)))
+            return np.take_along_axis(probabilities, indices, axis=1).prod(axis=1, dtype=np.float64)
         binary = isinstance(self.space, spaces.MultiBinary)
         return probabilities[:, 1::2].reshape(-1, *self.space.shape) if binary else probabilities
 

@@ -11,17 +11,17 @@ KeyPath = tuple[Any, ...]
 
 
 def part_name(path: KeyPath) -> str:
-    """The keys or indices that lead to a part, joined by dots. An observation without parts is `obs`."""
+    """Join the keys or indices that lead to a part with dots. An observation without parts is called `obs`."""
     return ".".join(map(str, path)) or "obs"
 
 
 def axis_letters(axes: Axes) -> str:
-    """One letter for each axis of an image: h for its height, w for its width, and c for any other."""
+    """Return one letter for each axis of an image: h for its height, w for its width, and c for any other."""
     return "".join({axes[0]: "h", axes[1]: "w"}.get(axis, "c") for axis in range(len(axes)))
 
 
 def chosen_axes(images: tuple[str, ...], parts: list[tuple[KeyPath, spaces.Space]]) -> dict[KeyPath, Axes] | None:
-    """By path, the axes of height, width and channels of each part that the setting names. None stands for auto."""
+    """Return the (height, width, *channels) axes of each part that the setting names, by path; or None for auto."""
     if images in (("auto",), ("none",)):
         return None if images == ("auto",) else {}
     by_name, chosen = {part_name(path): (path, space) for path, space in parts}, {}

@@ -1,4 +1,4 @@
-"""Which Boxes are pictures, and their resizing and greying."""
+"""Recognises which Boxes are images, resizes them and converts them to grayscale."""
 
 import math
 from dataclasses import dataclass
@@ -7,27 +7,27 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-MOST_CHANNELS = 32
-SMALLEST_FLOAT_IMAGE = 16  # Smaller float arrays within -1 and 1 are matrices more often than pictures.
+MAX_CHANNELS = 32
+SMALLEST_FLOAT_IMAGE = 16  # Smaller float arrays within -1 and 1 are matrices more often than images.
 GREY_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R BT.601
-# Added before the fraction is dropped. It is off a half, which many averages come to exactly.
+# Added before truncating to uint8. It is just off 0.5, since many averages are exact halves and could go either way.
 ROUNDING = np.float32(0.50037)
 
 Axes = tuple[int, ...]
 
 
 def find_image_axes(space: Any) -> Axes | None:
-    """The axes of height and width, then any of channels, of a Box of rank 2 to 4 within -1 and 255; else None."""
+    """Return the (height, width, *channels) axes of a Box of rank 2 to 4 with values in [-1, 255], or else None."""
     if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
         return None
     if space.low.min() < -1 or space.high.max() > 255:
         return None
     axes = usual_axes(space.shape)
-    return axes if channel_last_shape(space.shape, axes)[2] <= MOST_CHANNELS else None
+    return axes if channel_last_shape(space.shape, axes)[2] <= MAX_CHANNELS else None
 
 
 def usual_axes(shape: tuple[int, ...]) -> Axes:
-    """The axes of height, width and any channels, which are taken to be at the shorter end of the shape."""
+    """Guess the (height, width, *channels) axes. The channels are taken to be at the shorter end of the shape."""
     channels_last = len(shape) > 2 and shape[-1] <= shape[-3]
     height = len(shape) - 2 - channels_last
     return (height, height + 1, *(axis for axis in range(len(shape)) if axis not in (height, height + 1)))
@@ -39,7 +39,7 @@ def channel_last_shape(shape: tuple[int, ...], axes: Axes) -> tuple[int, int, in
 
 @dataclass(frozen=True)
 class ImageTransform:
-    """Brings pictures to `size`, (height, width), if given, and turns RGB ones grey. The result is channel-last."""
+    """Resizes images to `size`, (height, width), and with `grey` makes RGB ones grayscale. Channels come last."""
 
     size: tuple[int, ...] = ()
     grey: bool = False
@@ -53,11 +53,11 @@ class ImageTransform:
         *sides, channels = channel_last_shape(space.shape, axes)
         return (*(self.size or sides), 1 if self.grey and channels == 3 else channels)
 
-    def __call__(self, picture: np.ndarray, axes: Axes) -> np.ndarray:
-        """In float32 and with one rounding, which an exported policy can repeat to the last pixel."""
+    def __call__(self, image: np.ndarray, axes: Axes) -> np.ndarray:
+        """Works in float32 and rounds once, so that an exported policy can reproduce every pixel."""
         import cv2
 
-        x = np.ascontiguousarray(picture.transpose(axes)).reshape(channel_last_shape(picture.shape, axes))
+        x = np.ascontiguousarray(image.transpose(axes)).reshape(channel_last_shape(image.shape, axes))
         greys, resizes = self.grey and x.shape[2] == 3, self.size not in ((), x.shape[:2])
         if not (greys or resizes):
             return x
@@ -68,14 +68,14 @@ class ImageTransform:
             # OpenCV averages areas over at most four channels at a time.
             groups = [x[..., start : start + 4] for start in range(0, x.shape[2], 4)]
             x = np.dstack([cv2.resize(group, size[::-1], interpolation=cv2.INTER_AREA) for group in groups])
-        return (x + ROUNDING).astype(np.uint8) if picture.dtype == np.uint8 else x
+        return (x + ROUNDING).astype(np.uint8) if image.dtype == np.uint8 else x
 
 
 def _passes(old: tuple[int, ...], new: tuple[int, ...]) -> list[tuple[int, ...]]:
-    """Where one side grows, OpenCV would stop averaging along the other, so they then go one at a time."""
+    """Return the sizes to resize through. If one side grows, OpenCV stops averaging, so each side gets its own pass."""
     return [new] if new[0] <= old[0] and new[1] <= old[1] else [(new[0], old[1]), new]
 
 
 def resizing_matrix(old: int, new: int) -> np.ndarray:
-    """[new, old]: what `ImageTransform` does along one side."""
+    """Return the [new, old] matrix by which `ImageTransform` resizes one side."""
     return ImageTransform((new, old))(np.eye(old, dtype=np.float32), (0, 1))[..., 0]

@@ -1,5 +1,6 @@
 """Observations of any structure, as a flat dict of arrays called frames."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -12,15 +13,15 @@ import numpy as np
 from gymnasium import spaces
 
 from rltf.errors import RunError, UsageError, flag, label
-from rltf.spaces.image_parts import axis_letters, chosen_axes, part_name
+from rltf.spaces.image_parts import KeyPath, axis_letters, chosen_axes, part_name
 from rltf.spaces.images import Axes, ImageTransform, find_image_axes
 from rltf.spaces.structure import choice_counts, choice_starts, leaf_spaces, same_shape
 
 Frames = dict[str, np.ndarray]
 
-SMALLEST_IMAGE = 36  # The DQN convolutions leave one pixel of this height or width.
-FAR = 10  # A value this many widths of its bounds outside them is noted.
-# Entries of frames and stacks that are no part of the observation.
+SMALLEST_IMAGE = 36  # The DQN convolutions reduce this height or width to one pixel.
+FAR = 10  # The user is warned of a value that is outside its bounds by this many times their range.
+# These keys of frames and stacks are not part of the observation itself.
 MASK = "action_mask"
 STATE = "recurrent_state"  # [batch, size], as it was before the newest frame
 
@@ -36,13 +37,18 @@ class Leaf:
     shape: tuple[int, ...]  # as stored
     dtype: np.dtype  # as stored
     transform: Callable[[np.ndarray], np.ndarray] | None
-    raw_axes: Axes | None = None  # of height, width and channels as the environment gives them, if it is an image
+    raw_axes: Axes | None = None  # an image's (height, width, *channels) axes as the environment gives it
     convolved: bool = False
-    view: bool = False  # a small picture that rltf has cut from another
+    view: bool = False  # whether it is an ego view: a small crop of another image
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def encoded_size(self) -> int:
+        """The size of this leaf in a network's input vector, where categories are one-hot."""
+        return int(self.counts.sum()) if self.categorical else self.size
 
     @functools.cached_property
     def categorical(self) -> bool:
@@ -64,7 +70,7 @@ class Leaf:
 
     @functools.cached_property
     def plausible(self) -> tuple[np.ndarray, np.ndarray]:
-        """The values of a Box as stored, below and above which its bounds must be wrong."""
+        """The range of a Box's stored values outside which its declared bounds must be wrong."""
         low, high = self.space.low.astype(np.float64), self.space.high.astype(np.float64)
         if self.transform:
             low, high = low.min(), high.max()
@@ -73,7 +79,7 @@ class Leaf:
             return low - margin, high + margin
 
     def pick(self, observation: Any) -> np.ndarray:
-        """This leaf of one observation or a batch, in its stored type. It may share memory with the observation."""
+        """Take this leaf from an observation or a batch, in its stored type. It may share the observation's memory."""
         try:
             for key in self.path:
                 observation = observation[key]
@@ -83,14 +89,12 @@ class Leaf:
             value = raw.astype(self.dtype, copy=False)
         except (LookupError, TypeError, ValueError) as error:
             raise UsageError(f"{self.name} does not fit its space {self.space}: {error!r}") from None
-        if self.dtype.kind == "f":
-            return value
-        if value is not raw and not np.array_equal(value, raw):
+        if self.dtype.kind != "f" and value is not raw and not np.array_equal(value, raw):
             raise UsageError(f"{self.name} holds {raw.dtype} values that do not fit its space {self.space}")
         return value
 
     def frame(self, observation: Any) -> np.ndarray:
-        """This leaf of one observation, as it is stored. It too may share memory with the observation."""
+        """Take this leaf from one observation, checked and transformed for storing. It may share its memory."""
         ready = type(observation) is np.ndarray and observation.dtype is self.dtype and not self.path
         value = observation if ready else self.pick(observation)
         if value.shape != self.raw_shape:
@@ -122,28 +126,23 @@ class ObservationSpec:
         view: Any = None,
         images: tuple[str, ...] = ("auto",),
     ) -> None:
-        """With `mask_counts`, the frames also hold which of that many values each entry of an action may take.
+        """With `mask_counts`, the number of values of each entry of an action, frames also hold an action mask.
 
-        `view` is the key of a picture that is convolved however small it is, and never retouched.
+        `view` is the key of an ego view, which is convolved however small it is, and never transformed.
         `images` is the setting that says which other parts are convolved.
         """
         self.space, self.masked_actions = space, sum(mask_counts)
         self._mask_starts = choice_starts(mask_counts)
         chosen = chosen_axes(images, leaf_spaces(space))
-        self.leaves = [
-            dataclasses.replace(_leaf(path, part, None, None), view=True, convolved=True)
-            if path == (view,)
-            else _leaf(path, part, transform, chosen)
-            for path, part in leaf_spaces(space)
-        ]
+        self.leaves = [_leaf(path, part, transform, chosen, path == (view,)) for path, part in leaf_spaces(space)]
         if not sum(leaf.size for leaf in self.leaves):
             raise UsageError(f"the observation space {space} is empty")
         if transform and not any(leaf.transform for leaf in self.leaves):
-            raise UsageError(f"image_size and grayscale find no picture to change in the observation space {space}")
+            raise UsageError(f"image_size and grayscale find no image to change in the observation space {space}")
 
     @property
     def nbytes(self) -> int:
-        """Of one observation as stored."""
+        """The size in bytes of one stored observation."""
         return sum(leaf.size * leaf.dtype.itemsize for leaf in self.leaves) + self.masked_actions
 
     def zeros(self, *batch: int) -> Frames:
@@ -151,19 +150,17 @@ class ObservationSpec:
         return frames | ({MASK: np.ones((*batch, self.masked_actions), bool)} if self.masked_actions else {})
 
     def write(self, observation: Any, info: dict[str, Any], frames: Frames, row: int, terminal: bool = False) -> None:
-        """Copy one observation into a row of `frames`, for `check`.
+        """Copy one observation into a row of `frames`. The caller then runs `check` on the whole batch.
 
-        Nothing is learned from a `terminal` one. It needs no action mask, and where it is unusable the row stays.
+        Nothing is learned from a `terminal` observation, so it needs no action mask, and an invalid leaf is skipped.
         """
         for leaf in self.leaves:
             if not terminal:
                 frames[leaf.name][row] = leaf.frame(observation)
                 continue
-            try:
+            with contextlib.suppress(UsageError, RunError):
                 leaf.check(frame := leaf.frame(observation))
-            except (UsageError, RunError):
-                continue
-            frames[leaf.name][row] = frame
+                frames[leaf.name][row] = frame
         if self.masked_actions:
             if MASK not in info and not terminal:
                 raise UsageError(f"action_mask is on, but the environment's info has no {MASK!r}")
@@ -174,7 +171,7 @@ class ObservationSpec:
             leaf.check(frames[leaf.name])
 
     def out_of_bounds(self, frames: Frames) -> dict[str, str]:
-        """By name, a note on each Box of these frames that holds a value far outside its bounds."""
+        """Return a warning for each Box, by name, that holds a value far outside its bounds."""
         notes = {}
         for leaf in self.leaves:
             if leaf.is_box and not (leaf.dtype == np.uint8 and leaf.plausible[1].flat[0] >= 255):
@@ -187,7 +184,7 @@ class ObservationSpec:
         return notes
 
     def describe_images(self) -> str:
-        """A sentence that says which parts the networks convolve and how to change that; empty if there are none."""
+        """Return a message that says which parts are convolved and how to change that; empty if there are none."""
         images = [leaf for leaf in self.leaves if leaf.convolved and not leaf.view]
         if not images:
             return ""
@@ -199,13 +196,13 @@ class ObservationSpec:
         )
 
     def batch(self, observation: Any, mask: Any = None) -> tuple[Frames, bool]:
-        """Frames with a batch axis from one observation or a batch, and whether it was one."""
+        """Convert one observation or a batch to frames with a batch axis. Also return whether it was a single one."""
         values = [leaf.pick(observation) for leaf in self.leaves]
         batch = self._batch_shape(values)
         frames: Frames = {}
         for leaf, given in zip(self.leaves, values, strict=True):
             leaf.check(value := given.reshape(*batch or (1,), *leaf.raw_shape))
-            frames[leaf.name] = np.stack([leaf.transform(picture) for picture in value]) if leaf.transform else value
+            frames[leaf.name] = np.stack([leaf.transform(image) for image in value]) if leaf.transform else value
         if self.masked_actions:
             allowed = np.ones((*batch, self.masked_actions)) if mask is None else mask
             frames[MASK] = self.masks(allowed, batch).reshape(-1, self.masked_actions)
@@ -231,7 +228,7 @@ class ObservationSpec:
         return allowed
 
     def nest(self, frames: Frames) -> Any:
-        """Frames in the structure of the environment's own observations."""
+        """Arrange frames in the Dict and Tuple structure of the environment's observations."""
         by_path = {leaf.path: frames[leaf.name] for leaf in self.leaves}
 
         def build(space: spaces.Space, path: tuple[Any, ...]) -> Any:
@@ -244,7 +241,7 @@ class ObservationSpec:
         return build(self.space, ())
 
     def layout(self) -> dict[str, str]:
-        """What a trained network depends on: each leaf's kind and shape, but not a Box's bounds."""
+        """Describe what a trained network depends on: each leaf's kind and shape, but not a Box's bounds."""
         return {
             leaf.name: str(leaf.space)
             if leaf.categorical
@@ -257,11 +254,10 @@ def observation_spec(settings: Any, space: spaces.Space, action_space: spaces.Sp
     """Describe a space's observations as a run with these settings stores them."""
     size, masked = tuple(settings.image_size), getattr(settings, "action_mask", False)
     transform = ImageTransform((size * 2)[:2], settings.grayscale) if size or settings.grayscale else None
-    if masked and not choice_counts(action_space):
+    counts = choice_counts(action_space) if masked else ()
+    if masked and not counts:
         raise UsageError(f"{label('action_mask')} needs discrete actions, but the environment's are {action_space}")
-    return ObservationSpec(
-        space, transform, choice_counts(action_space) if masked else (), view, tuple(settings.images)
-    )
+    return ObservationSpec(space, transform, counts, view, tuple(settings.images))
 
 
 def batch_size(frames: Frames) -> int:
@@ -269,20 +265,19 @@ def batch_size(frames: Frames) -> int:
 
 
 def _leaf(
-    path: tuple[Any, ...], space: spaces.Space, transform: ImageTransform | None, chosen: dict[Any, Axes] | None
+    path: KeyPath, space: spaces.Space, transform: ImageTransform | None, chosen: dict[KeyPath, Axes] | None, view: bool
 ) -> Leaf:
-    """`chosen` has the axes of the images by path, or is None to convolve whatever looks like a large one."""
+    """`chosen` holds the images' axes by path. If it is None, whatever looks like a large image is convolved."""
     name, shape = "obs" + "".join(f"[{key!r}]" for key in path), space.shape or ()
-    axes = (chosen or {}).get(path) or find_image_axes(space)
-    leaf = Leaf(name, path, space, shape, shape, _stored_type(space), None, axes)
-    if not axes:
+    axes = (None if view else (chosen or {}).get(path)) or find_image_axes(space)
+    leaf = Leaf(name, path, space, shape, shape, _stored_type(space), None, axes, convolved=view, view=view)
+    if view or not axes:
         return leaf
     sides = shape[axes[0]], shape[axes[1]]
     if transform and transform.applies(space, axes):
-        leaf = dataclasses.replace(
-            leaf, shape=transform.shape(space, axes), transform=functools.partial(transform, axes=axes)
-        )
-        sides = leaf.shape[0], leaf.shape[1]
+        shape = transform.shape(space, axes)
+        leaf = dataclasses.replace(leaf, shape=shape, transform=functools.partial(transform, axes=axes))
+        sides = shape[0], shape[1]
     return dataclasses.replace(leaf, convolved=min(sides) >= SMALLEST_IMAGE if chosen is None else path in chosen)
 
 

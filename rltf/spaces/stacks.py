@@ -1,4 +1,4 @@
-"""The one rule by which frames are stacked: in the store, in `predict` and in exported policies."""
+"""Frame stacking, shared by the store, `predict` and exported policies."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 
-def stack_places(newest: Any, age: Any, length: int, stride: Any, minimum: Callable[..., Any] = np.minimum) -> Any:
-    """Return where the frames of each stack are, [..., length], oldest first.
+def stack_indices(newest: Any, age: Any, length: int, stride: Any, minimum: Callable[..., Any] = np.minimum) -> Any:
+    """Return the indices of each stack's frames, [..., length], oldest first.
 
-    An episode's first frame stands in for those before it.
+    Early in an episode, its first frame is repeated to fill the stack.
 
     Args:
-        newest: the place of each stack's newest frame.
+        newest: the index of each stack's newest frame.
         age: how many frames of the same episode came before that one.
         stride: the distance from one frame of an environment to its next.
         minimum: NumPy's function or TensorFlow's.

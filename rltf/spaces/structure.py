@@ -1,4 +1,4 @@
-"""Spaces as plain data, so that a checkpoint can hold them, and from old gym without importing it."""
+"""Converts spaces to and from plain data for checkpoints, and lists what they contain."""
 
 import math
 from typing import Any
@@ -11,7 +11,7 @@ from rltf.state import State
 
 
 def describe_space(space: Any) -> State:
-    """Plain data for a space of Gymnasium or of old gym, which names its classes alike."""
+    """Convert a space to plain data. It goes by class names, so old gym's spaces work without importing gym."""
     kinds = {base.__name__ for base in type(space).__mro__}
     if "Box" in kinds:
         dtype = getattr(space, "dtype", np.float32)
@@ -59,17 +59,17 @@ def choice_counts(space: spaces.Space) -> tuple[int, ...]:
 
 
 def choice_starts(counts: tuple[int, ...]) -> np.ndarray:
-    """Where each entry's values begin when those of all entries are laid end to end, as in an action mask."""
+    """Return the offset of each entry's values when those of all entries are concatenated, as in an action mask."""
     return np.cumsum((0, *counts))[:-1]
 
 
 def same_shape(first: tuple[int, ...], second: tuple[int, ...]) -> bool:
-    """Axes of length 1 aside."""
+    """Return whether two shapes are equal, ignoring axes of length 1."""
     return [size for size in first if size != 1] == [size for size in second if size != 1]
 
 
 def leaf_spaces(space: spaces.Space, path: tuple[Any, ...] = ()) -> list[tuple[tuple[Any, ...], spaces.Space]]:
-    """The spaces inside any Dicts and Tuples, each with the keys that lead to it, whatever order a Dict has."""
+    """Return the spaces inside any Dicts and Tuples, each with its path of keys. A Dict's keys are sorted."""
     if isinstance(space, spaces.Dict):
         return [leaf for key in sorted(space.spaces, key=str) for leaf in leaf_spaces(space[key], (*path, key))]
     if isinstance(space, spaces.Tuple):

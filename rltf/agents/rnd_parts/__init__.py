@@ -1,1 +1,1 @@
-"""RND's ego view, and its record of what a run has discovered."""
+"""The parts of RND besides its model: the ego view, and the record of its discoveries."""

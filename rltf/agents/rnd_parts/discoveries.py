@@ -9,7 +9,7 @@ from rltf.memory import RUNNING, SKIPPED
 from rltf.spaces import ActionSpec
 from rltf.state import Stateful
 
-MOST_SCORES = 10_000  # Where rewards are continuous, every episode has a score of its own.
+MAX_SCORES = 10_000  # With continuous rewards, every episode has a distinct return.
 
 Arrays = dict[str, np.ndarray]
 
@@ -23,16 +23,16 @@ class Discoveries(Stateful):
         self.visited: dict[str, set[Any]] = {}
 
     def add(self, episode: Episode) -> bool:
-        """Take in an episode, and return whether it has the best return so far, or has visited something new."""
-        news = self.best is None or episode.return_ > self.best
-        if news:
+        """Record an episode, and return whether it has the best return so far or has visited something new."""
+        is_new = self.best is None or episode.return_ > self.best
+        if is_new:
             self.best = episode.return_
-        if len(self.scores) < MOST_SCORES:
+        if len(self.scores) < MAX_SCORES:
             self.scores.add(episode.return_)
         for key, members in episode.visited.items():
-            news |= not members <= self.visited.setdefault(key, set())
+            is_new |= not members <= self.visited.setdefault(key, set())
             self.visited[key].update(members)
-        return news
+        return is_new
 
     def statistics(self) -> dict[str, float]:
         if self.best is None:
@@ -42,7 +42,7 @@ class Discoveries(Stateful):
 
 
 class EpisodeRecorder(Stateful):
-    """Holds each running episode's steps. Their bonuses come with the rollout, after its episodes have ended."""
+    """Keeps the steps of running episodes, since bonuses are known only after the rollout in which an episode ends."""
 
     saved = ("wanted", "running", "next_row")
 
@@ -51,7 +51,7 @@ class EpisodeRecorder(Stateful):
         self.forget()
 
     def forget(self) -> None:
-        self.wanted: dict[tuple[int, int], tuple[int, int, int]] = {}  # by last row and environment
+        self.wanted: dict[tuple[int, int], tuple[int, int, int]] = {}  # episodes to save, by (last row, environment)
         self.running: dict[int, Arrays] = {}
         self.next_row = 0
 
@@ -61,7 +61,7 @@ class EpisodeRecorder(Stateful):
     def add(
         self, row: int, action: np.ndarray, reward: np.ndarray, bonus: np.ndarray, end: np.ndarray
     ) -> list[tuple[str, Arrays]]:
-        """Take a rollout from `row` on, and return the wanted episodes that end in it, each with a name."""
+        """Add a rollout that begins at `row`, and return the (name, arrays) of the wanted episodes that end in it."""
         if row != self.next_row:
             self.running = {}
         self.next_row, found = row + len(end), []

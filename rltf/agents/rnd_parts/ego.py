@@ -1,4 +1,4 @@
-"""A second view of an image, cropped around the agent."""
+"""The ego view: a second image, cropped around the agent."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -29,7 +29,7 @@ class EgoSettings(EnvSettings):
     ego: bool = setting(False, "the policy also sees a view cropped around the agent", fixed="network")
     ego_crop: Widths = setting(
         (60, 102),
-        "height and width of that crop",
+        "height and width of the ego view's crop",
         min_length=2,
         max_length=2,
         needs={"ego": [True]},
@@ -58,7 +58,7 @@ class EgoSettings(EnvSettings):
 class EgoView(gymnasium.ObservationWrapper):
     """Observations become {"frame": as before, "ego": the crop, resized to 30x51}. Past the edge, a crop is black.
 
-    `locate` takes the environment, and gives a row and a column of its image; in an Atari game, of the whole screen.
+    `locate(env)` returns the agent's row and column in the image, or in an Atari game, on the unprocessed screen.
     """
 
     def __init__(self, env: gymnasium.Env, locate: Locate | None = None, crop: tuple[int, ...] = (60, 102)) -> None:
@@ -89,9 +89,8 @@ class EgoView(gymnasium.ObservationWrapper):
         found = self._locate(self.env)
         if np.shape(found) != (2,) or not np.isfinite(found).all():
             raise UsageError(f"locate must give a row and a column, not {found!r}")
-        rows, columns = (
-            round(float(at)) - side // 2 + np.arange(side) for at, side in zip(found, self._crop, strict=True)
-        )
+        centre = [round(float(coordinate)) for coordinate in found]
+        rows, columns = (at - side // 2 + np.arange(side) for at, side in zip(centre, self._crop, strict=True))
         inside = ((rows >= 0) & (rows < len(image)))[:, None] & (columns >= 0) & (columns < image.shape[1])
         crop = image.take(rows, axis=0, mode="clip").take(columns, axis=1, mode="clip") * inside[..., None]
         return {FRAME: observation, EGO: ImageTransform(VIEW_SIZE)(crop, (0, 1, 2))}
