@@ -18,8 +18,7 @@ BYTES_PER_PICK = 24  # for each step in each epoch: its index, its weight and th
 
 def require_weights(count: int, settings: Any, observations: ObservationSpec, actions: ActionSpec) -> None:
     """Refuse to train this many weights if they would not fit."""
-    remedy = _shrink_largest(_sizes(settings, observations, actions))
-    require_memory(BYTES_PER_WEIGHT * count, "training these networks", remedy)
+    require_memory(BYTES_PER_WEIGHT * count, "training these networks", _remedy(settings, observations, actions, {}))
 
 
 def require_networks(settings: Any, observations: ObservationSpec, actions: ActionSpec) -> None:
@@ -47,8 +46,8 @@ def require_updates(settings: Any, observations: ObservationSpec, actions: Actio
     activations = settings.obs_hist_len * vector + 2 * pixels + quantiles * (actions.size + 3 * quantiles)
     activations += widths * (1 if actions.counts else samples)
     step_bytes = BYTES_PER_ACTIVATION * activations + 2 * settings.obs_hist_len * observations.nbytes
-    sizes = _sizes(settings, observations, actions) | {label(batch_setting): steps}
-    require_memory(steps * step_bytes, f"an update on {steps:,} steps", _shrink_largest(sizes))
+    remedy = _remedy(settings, observations, actions, {label(batch_setting): steps})
+    require_memory(steps * step_bytes, f"an update on {steps:,} steps", remedy)
 
 
 @contextlib.contextmanager
@@ -71,19 +70,15 @@ def _input_sizes(observations: ObservationSpec) -> tuple[int, int]:
     return vector, pixels
 
 
-def _sizes(settings: Any, observations: ObservationSpec, actions: ActionSpec) -> dict[str, int]:
-    """Return the settings and spaces that determine the networks' size, keyed by how an error names them."""
+def _remedy(settings: Any, observations: ObservationSpec, actions: ActionSpec, others: dict[str, int]) -> str:
+    """Advise shrinking the largest of the settings, spaces and `others`, and any within a factor of four of it."""
     vector, pixels = _input_sizes(observations)
     spaces = {f"the observation space {observations.space}": vector, f"the action space {actions.space}": actions.size}
     images = {f"the images, by {label('image_size')}": pixels // 8}  # A pixel has fewer weights than a vector's entry.
-    return _setting_sizes(settings, settings.sizing("width", "factor")) | spaces | images
+    sizes = _setting_sizes(settings, settings.sizing("width", "factor")) | spaces | images | others
+    return "shrink " + " or ".join(name for name, size in sizes.items() if 4 * size >= max(sizes.values()))
 
 
 def _setting_sizes(settings: Any, names: tuple[str, ...]) -> dict[str, int]:
     values = {name: value for name, value in settings if name in names and value}
     return {label(name): max(value) if isinstance(value, tuple) else value for name, value in values.items()}
-
-
-def _shrink_largest(sizes: dict[str, int]) -> str:
-    """Name the largest size, and any that comes within a factor of four of it."""
-    return "shrink " + " or ".join(name for name, size in sizes.items() if 4 * size >= max(sizes.values()))

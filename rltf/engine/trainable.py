@@ -27,7 +27,7 @@ class Trainable(ABC):
     acting: Weights  # the network that the policy gets a copy of
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.ops, self.made = plan, TensorOps(plan), Registry()
+        self.plan, self.ops, self.registry = plan, TensorOps(plan), Registry()
         self.schedules: dict[str, tuple[Schedule, tf.Variable]] = {}
         self.reported: dict[str, tf.Tensor] = {}  # by name, [value, 1], or [0, 0] if this update did not report it
         self.errors: tf.Tensor | None = None  # this update's TD errors, for prioritised replay
@@ -112,7 +112,7 @@ class Trainable(ABC):
         """Return everything that holds state, keyed by its shortest attribute path, or else by its creation number."""
         seen, parts = {id(variable) for _, variable in self.schedules.values()}, {}
         reachable = sorted(_walk(vars(self)), key=lambda found: found[0].count("/"))
-        for name, part in [*reachable, *((f"part {number}", part) for number, part in self.made.parts.items())]:
+        for name, part in [*reachable, *((f"part {number}", part) for number, part in self.registry.parts.items())]:
             if (isinstance(part, tf.Variable) or is_stateful(part)) and id(part) not in seen:
                 seen.add(id(part))
                 parts[name] = part

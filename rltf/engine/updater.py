@@ -73,9 +73,9 @@ class Updater:
                 self._compiled[shapes] = self._compile([scalars, *batches])
             totals, acting, *errors = self._compiled[shapes](scalars, *batches)
         metrics = dict(zip(self._names, totals.numpy().tolist(), strict=True))
-        made = round(metrics.pop(_UPDATE_COUNT)[1])
+        updates = round(metrics.pop(_UPDATE_COUNT)[1])
         self.acting = acting.numpy()
-        return UpdateResult(made, metrics, errors[0].numpy()[:made] if errors else None)
+        return UpdateResult(updates, metrics, errors[0].numpy()[:updates] if errors else None)
 
     def _compile(self, tensors: list[tf.Tensor]) -> Callable[..., Any]:
         model, engine = self._model, self._model.plan.engine
@@ -93,8 +93,10 @@ class Updater:
             with model.plan.on_device():
                 for index, (_, variable) in enumerate(model.schedules.values()):
                     variable.assign(scheduled[index])
-                loop = self._eager_loop if engine == "eager" else self._traced_loop
-                totals, *errors = loop(batch, affine, count, arrays[-1].shape[0])
+                if engine == "eager":
+                    totals, *errors = self._eager_loop(batch, affine, count)
+                else:
+                    totals, *errors = self._traced_loop(batch, affine, count, arrays[-1].shape[0])
                 return [totals, model.acting.variable.read_value(), *errors]
 
         if engine == "eager":
@@ -102,33 +104,31 @@ class Updater:
         traced = tf.function(block, jit_compile=engine == "xla", autograph=False).get_concrete_function(*tensors)
         return shared(traced) if engine == "xla" else traced
 
-    def _traced_loop(
-        self, batch: Callable[[Any], Any], affine: tf.Tensor, count: tf.Tensor, max_count: int
-    ) -> list[Any]:
+    def _traced_loop(self, batch: Callable[[Any], Any], affine: tf.Tensor, count: tf.Tensor, rows: int) -> list[Any]:
+        """Return the metrics' totals and any TD errors, in a table of `rows` rows, of which `count` are filled."""
         update = tf.function(self._update, autograph=False).get_concrete_function(batch(0), affine)
         reported, errors, _ = update.structured_outputs
         self._names = sorted(reported)
 
         def body(index: tf.Tensor, totals: tf.Tensor, *all_errors: tf.Tensor) -> list[tf.Tensor]:
             reported, errors, stopping = update(batch(index), affine)
-            rows = zip(all_errors, errors, strict=True)
+            tables = zip(all_errors, errors, strict=True)
             return [
                 index + 1 if stopping is None else tf.where(stopping, count, index + 1),
                 self._add(totals, reported),
-                *(tf.tensor_scatter_nd_update(table, [[index]], [row]) for table, row in rows),
+                *(tf.tensor_scatter_nd_update(table, [[index]], [row]) for table, row in tables),
             ]
 
-        start = [0, tf.zeros((len(self._names), 2)), *(tf.zeros((max_count, *row.shape)) for row in errors)]
+        start = [0, tf.zeros((len(self._names), 2)), *(tf.zeros((rows, *row.shape)) for row in errors)]
         return tf.while_loop(lambda index, *_: index < count, body, start, parallel_iterations=1)[1:]
 
-    def _eager_loop(
-        self, batch: Callable[[Any], Any], affine: tf.Tensor, count: tf.Tensor, max_count: int
-    ) -> list[Any]:
+    def _eager_loop(self, batch: Callable[[Any], Any], affine: tf.Tensor, count: tf.Tensor) -> list[Any]:
+        """Do the same in Python. Without a trace, the metrics' names are known only after the last update."""
         reports, errors = [], []
         for index in range(count):
-            reported, own_errors, stopping = self._update(batch(index), affine)
+            reported, new_errors, stopping = self._update(batch(index), affine)
             reports.append(reported)
-            errors.append(own_errors)
+            errors.append(new_errors)
             if stopping is not None and stopping:
                 break
         self._names = sorted(set().union(*reports))
@@ -147,9 +147,8 @@ class Updater:
     def _update(self, batch: Any, affine: tf.Tensor) -> tuple[dict[str, tf.Tensor], list[tf.Tensor], tf.Tensor | None]:
         model = self._model
         model.reported, model.errors, model.stopping = {_UPDATE_COUNT: tf.constant([0.0, 1.0])}, None, None
-        stacks = {
-            name: part for name, part in batch._asdict().items() if name.endswith("obs") and isinstance(part, dict)
-        }
+        fields = batch._asdict().items()
+        stacks = {name: part for name, part in fields if name.endswith("obs") and isinstance(part, dict)}
         batch = batch._replace(**{name: self._encoder(model.ops, part, affine) for name, part in stacks.items()})
         if self._step:
             self._step(batch)

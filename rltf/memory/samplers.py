@@ -61,7 +61,7 @@ class UniformSampler(Stateful, Generic[Batch]):
         """Set priorities from the TD errors of cells drawn since the last `publish`. A repeated cell keeps its last."""
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Call it after the store has been loaded or resized. An empty state starts afresh."""
+        """Call this after the store has been loaded or resized. An empty state resets the sampler."""
         self._published = None
 
     def _readable(self) -> range:

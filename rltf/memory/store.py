@@ -119,7 +119,7 @@ class Store:
         for name, column in self._extras.items():
             column[self._writing_at(group)[1]] = extras[name]
 
-    def put(self, name: str, cells: np.ndarray, values: np.ndarray) -> None:
+    def put(self, name: str, cells: np.ndarray | int, values: ArrayLike) -> None:
         """Overwrite a column's values at cells that have been stored."""
         self._columns[name][cells % len(self._end)] = values
 
@@ -158,7 +158,7 @@ class Store:
         """Mark running episodes as truncated at their last completed step. `frame` is that step's next observation."""
         self._cuts += 1
         for env in envs if self.head else ():
-            index = self._row_start(self.head - 1) + env
+            index = (self.head - 1) % self.capacity * self.n_envs + env
             if self._end[index] == RUNNING:
                 is_stored = self.head * self.n_envs + env < self._frames_stored
                 last = self.frames_of(self.head, self.head + 1) if is_stored else frame
@@ -270,7 +270,7 @@ class Store:
                 self._last_frames[name] = pool = larger
             pool[slot] = last_frame[name]
         self._slots_in_use.append((row, slot))
-        self._columns["last_slot"][self._row_start(row) + env] = slot
+        self.put("last_slot", row * self.n_envs + env, slot)
 
     def _writing_at(self, group: range | None, back: int = 0) -> tuple[int, slice]:
         """Return the row that a group is writing, minus `back`, and the slice of the columns that holds its cells."""
@@ -278,9 +278,6 @@ class Store:
         row = self.head + (group.stop <= self._completed) - back
         start = row % self.capacity * self.n_envs
         return row, slice(start + group.start, start + group.stop)
-
-    def _row_start(self, row: int) -> int:
-        return row % self.capacity * self.n_envs
 
 
 def _take(column: np.ndarray, cells: np.ndarray) -> np.ndarray:

@@ -74,9 +74,8 @@ class DQN(Model):
         return -Categorical(self.ops, logits, (self.action_dim,), ()).log_prob(action), None
 
     def statistics(self, reference: Transitions) -> Metrics:
-        return mean_and_std(
-            reference_q=self.q_value(reference.obs, reference.action), reference_max_q=self.value(reference.obs)
-        )
+        q = self.q_value(reference.obs, reference.action)
+        return mean_and_std(reference_q=q, reference_max_q=self.value(reference.obs))
 
     def _of_action(self, returns: tf.Tensor, action: tf.Tensor) -> tf.Tensor:
         """Select each action's quantiles, [batch, quantiles], from [batch, action_dim, quantiles]."""

@@ -111,7 +111,7 @@ class Model(Trainable):
     def weights(self, network: Network) -> Weights:
         """Return freshly initialised parameters for a network."""
         require_weights(network.layout.size, self.settings, self.observations, self.action_spec)
-        return Weights(network, network.layout.initial(self._rng), self.ops, self.made)
+        return Weights(network, network.layout.initial(self._rng), self.ops, self.registry)
 
     def policy_weights(self, network: Network | None = None) -> Weights:
         """Make weights for the network of `policy_type`, or for a `network` that only adds heads to that."""
@@ -121,8 +121,8 @@ class Model(Trainable):
     @property
     def acts_as_its_policy_type(self) -> bool:
         """Whether `policy_type` can rebuild the policy from a checkpoint, without the model."""
-        own_parts = type(self).best_action is not Model.best_action or self.architecture.network is not None
-        return self.acting.network is self._policy_network and not own_parts
+        customized = type(self).best_action is not Model.best_action or self.architecture.network is not None
+        return self.acting.network is self._policy_network and not customized
 
     def scheduled(self, name: str, schedule: float | str | Schedule) -> tf.Variable:
         """Return a logged variable that follows a schedule. A Python number would be frozen into the traced update."""
@@ -139,7 +139,7 @@ class Model(Trainable):
         conf.clip_global_norm = conf.clip_global_norm or settings.clip_global_norm
         rate = self.scheduled(keyword.removesuffix("opt_conf") + "lr", conf.lr_schedule)
         optimizer = NetworkOptimizer(name, conf, weights.variable, weights.layout, rate)
-        self.made.add(optimizer)
+        self.registry.add(optimizer)
         return optimizer
 
     def replay_mean(self, batch: Transitions, losses: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:

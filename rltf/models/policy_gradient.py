@@ -53,16 +53,14 @@ class PolicyGradientModel(Model):
     policy_type = StochasticPolicy
 
     def build_policy(self, critic_outputs: int, network_type: type[PolicyNetwork] = PolicyNetwork) -> None:
+        settings = self.settings
         style = dataclasses.replace(self.architecture.style, gain=2**0.5)  # as in Baselines
         self.architecture = dataclasses.replace(self.architecture, style=style)
-        self.network = self.acting = self.policy_weights(
-            network_type(self.settings, self.architecture, self.action_spec, critic_outputs)
-        )
-        self.opt = self.optimizer("total", self.network, self.settings.lr, keyword="opt_conf")
-        self.ent_coef = self.scheduled("ent_coef", self.settings.ent_coef)
-        self.reward_scale = RewardNormalizer(
-            self.settings.gamma, self.settings.normalize_rewards, self.settings.clip_rewards
-        )
+        network = network_type(settings, self.architecture, self.action_spec, critic_outputs)
+        self.network = self.acting = self.policy_weights(network)
+        self.opt = self.optimizer("total", self.network, settings.lr, keyword="opt_conf")
+        self.ent_coef = self.scheduled("ent_coef", settings.ent_coef)
+        self.reward_scale = RewardNormalizer(settings.gamma, settings.normalize_rewards, settings.clip_rewards)
 
     def after_loading(self, settings: Mapping[str, Any], given: Collection[str]) -> None:
         """A new `initial_std` replaces the saved standard deviation, in the trained network and its copies."""

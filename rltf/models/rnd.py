@@ -128,9 +128,8 @@ class RND(PPO):
         if not index or self.settings.intrinsic_episodic:
             return super().advantages(steps, index, stream)
         skipped = steps.end == SKIPPED  # A step that was spent on resetting passes the return on unchanged.
-        discount, decay = (
-            np.maximum(np.float32(stream.gamma * share), skipped) for share in (1, self.settings.gae_lambda)
-        )
+        discount = np.maximum(np.float32(stream.gamma), skipped)
+        decay = np.maximum(np.float32(stream.gamma * self.settings.gae_lambda), skipped)
         value, next_value = steps.value[..., index], steps.later_value[..., index]
         return generalized_advantages(stream.reward * ~skipped, value, next_value, discount, decay)
 
@@ -152,12 +151,9 @@ class RND(PPO):
         size, sequences = batch.weight.shape[0], 1 if batch.continues is None else batch.continues.shape[1]
         share = np.arange(size).reshape(-1, sequences).T.ravel()[: math.ceil(self.settings.predictor_proportion * size)]
         columns = batch.extra["seen"], batch.action, batch.extra["features"], batch.weight
-        seen, action, features, weight = (
-            columns if len(share) == size else map_arrays(lambda x: tf.gather(x, share), columns)
-        )
-        return tf.math.divide_no_nan(
-            tf.reduce_sum(weight * self.prediction_error(seen, action, features)), tf.reduce_sum(weight)
-        )
+        *inputs, weight = columns if len(share) == size else map_arrays(lambda x: tf.gather(x, share), columns)
+        errors = self.prediction_error(*inputs)
+        return tf.math.divide_no_nan(tf.reduce_sum(weight * errors), tf.reduce_sum(weight))
 
     def train_op(self, batch: Samples) -> None:
         self.minimize(batch, {self.opt: self.loss, self.predictor_opt: self.predictor_loss})

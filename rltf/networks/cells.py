@@ -16,8 +16,8 @@ class Cell(ABC):
     def __init__(self, layout: Layout, name: str, inputs: int, width: int) -> None:
         self.width, self.size, total = width, self.parts * width, len(self.gates) * width
         kernel = scaled_uniform(len(self.gates) ** 0.5)
-        self._input = Linear(layout, f"{name}/", (inputs, total), kernel, constant(np.repeat(self.gates, width)))
-        self._recurrent = Linear(layout, f"{name}/recurrent_", (width, total), kernel, constant(0.0))
+        self._input = Linear(layout, f"{name}/", (inputs, total), (kernel, constant(np.repeat(self.gates, width))))
+        self._recurrent = Linear(layout, f"{name}/recurrent_", (width, total), (kernel, constant(0.0)))
 
     def __call__(self, ops: Ops, params: Params, x: Array, state: Array, continues: Array = None) -> Array:
         """Return the state after each input.

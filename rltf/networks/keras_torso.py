@@ -34,10 +34,11 @@ class KerasTorso:
             raise UsageError("the network must have one output")
         if model.losses or any(variable.constraint for variable in model.trainable_variables):
             raise UsageError("the network has regularizers or constraints, which rltf would not apply; remove them")
-        self._model, self._inputs, self.features = model, inputs, int(np.prod(example.shape))
+        self._model, self.features = model, int(np.prod(example.shape))
+        self._scales = [image.scale for image in inputs.images]
         self._names = [
-            layout.add(f"{name}keras{index}", tuple(variable.shape), role, constant(variable.numpy()))
-            for index, (variable, role) in enumerate(zip(model.trainable_variables, _roles(model), strict=True))
+            layout.add(f"{name}keras{index}", tuple(variable.shape), _role(variable), constant(variable.numpy()))
+            for index, variable in enumerate(model.trainable_variables)
         ]
         # Frozen weights join the layout so that checkpoints hold them. The others are dropout's seeds and the like.
         self._frozen = [
@@ -49,9 +50,7 @@ class KerasTorso:
         layout.needs_tensorflow = True
 
     def __call__(self, ops: Ops, params: Params, obs: Inputs) -> Array:
-        parts = [
-            ops.to_float(image) * shape.scale for image, shape in zip(obs.images, self._inputs.images, strict=True)
-        ]
+        parts = [ops.to_float(image) * scale for image, scale in zip(obs.images, self._scales, strict=True)]
         parts += [] if obs.vector is None else [obs.vector]
         trainable = [params[name] for name in self._names]
         frozen = [tf.stop_gradient(params[part]) if isinstance(part, str) else part for part in self._frozen]
@@ -59,12 +58,10 @@ class KerasTorso:
         return ops.reshape(features, (-1, self.features))
 
 
-def _roles(model: Any) -> list[Role]:
-    """Keras's normalisation layers call their weights gamma, beta or scale."""
-    return [
-        "norm" if variable.name in ("gamma", "beta", "scale") else "kernel" if variable.ndim > 1 else "bias"
-        for variable in model.trainable_variables
-    ]
+def _role(variable: Any) -> Role:
+    if variable.name in ("gamma", "beta", "scale"):  # the names that Keras's normalisation layers give their weights
+        return "norm"
+    return "kernel" if variable.ndim > 1 else "bias"
 
 
 def _one_or_list(parts: list[Any]) -> Any:

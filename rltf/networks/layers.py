@@ -14,6 +14,7 @@ from rltf.networks.ops import Activation, Array, Ops, TensorOps
 Params = Mapping[str, Array]
 Role = Literal["kernel", "bias", "norm", "head_kernel", "head_bias", "frozen", "state"]
 Initializer = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
+KernelAndBias = tuple[Initializer, Initializer]
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def scaled_uniform(gain: float) -> Initializer:
     return lambda rng, shape: uniform(gain * (3 / max(shape)) ** 0.5)(rng, shape)
 
 
-def dense_initializers(bound: float, gain: float) -> tuple[Initializer, Initializer]:
+def dense_initializers(bound: float, gain: float) -> KernelAndBias:
     """Return initializers for a kernel and a bias: both uniform within `bound`, unless there is a `gain`."""
     return (scaled_uniform(gain), constant(0.0)) if gain else (uniform(bound), uniform(bound))
 
@@ -154,14 +155,9 @@ class Linear:
     """x @ kernel + bias, in float32. A `head` is a network's last layer."""
 
     def __init__(
-        self,
-        layout: Layout,
-        prefix: str,
-        shape: tuple[int, int],
-        kernel: Initializer,
-        bias: Initializer,
-        head: bool = False,
+        self, layout: Layout, prefix: str, shape: tuple[int, int], initial: KernelAndBias, head: bool = False
     ) -> None:
+        kernel, bias = initial
         self._kernel = layout.add(f"{prefix}kernel", shape, "head_kernel" if head else "kernel", kernel)
         self._bias = layout.add(f"{prefix}bias", shape[1:], "head_bias" if head else "bias", bias)
 
@@ -173,7 +169,7 @@ class Dense(Linear):
     """A hidden layer, with its normalisation and activation. An `exact` one never runs in lower precision."""
 
     def __init__(self, layout: Layout, name: str, inputs: int, width: int, style: Style, exact: bool) -> None:
-        super().__init__(layout, f"{name}/", (inputs, width), *dense_initializers(inputs**-0.5, style.gain))
+        super().__init__(layout, f"{name}/", (inputs, width), dense_initializers(inputs**-0.5, style.gain))
         self._activate, self._exact = NormAndActivation(layout, name, width, style), exact
 
     def __call__(self, ops: Ops, params: Params, x: Array) -> Array:

@@ -52,7 +52,7 @@ class Layers:
             exact = index in (0, self._action_layer)  # bfloat16's eight bits are too few for observations and actions.
             self._layers.append(Dense(layout, f"{name}hidden{index}", inputs[index], width, style, exact))
         small = dense_initializers(3e-3, head_gain)  # The first outputs are near zero (Lillicrap et al. 2016).
-        self._layers.append(Linear(layout, f"{name}head/", (inputs[-1], widths[-1]), *small, head=True))
+        self._layers.append(Linear(layout, f"{name}head/", (inputs[-1], widths[-1]), small, head=True))
 
     def __call__(self, ops: Ops, params: Params, x: Array, action: Array = None) -> Array:
         for index, layer in enumerate(self._layers):

@@ -25,14 +25,13 @@ class NumpyOps:
     exp = staticmethod(np.exp)
     minimum = staticmethod(np.minimum)
     stop_gradient = staticmethod(np.asarray)
-    where = staticmethod(np.where)
+    where: Any = staticmethod(np.where)
+    reshape: Any = staticmethod(np.ndarray.reshape)
+    take: Any = staticmethod(np.ndarray.take)
     zeros_like = staticmethod(np.zeros_like)
 
     def to_float(self, x: Array) -> Array:
         return x.astype(np.float32, copy=False)
-
-    def reshape(self, x: Array, shape: Sequence[int]) -> Array:
-        return x.reshape(shape)
 
     def transpose(self, x: Array, axes: Sequence[int]) -> Array:
         moved = x.transpose(axes)
@@ -49,9 +48,6 @@ class NumpyOps:
     def split(self, x: Array, parts: int) -> list[Array]:
         width = x.shape[-1] // parts
         return [x[..., start : start + width] for start in range(0, x.shape[-1], width)]
-
-    def take(self, x: Array, indices: Array, axis: int) -> Array:
-        return x.take(indices, axis)
 
     def sigmoid(self, x: Array) -> Array:
         return _HALF + _HALF * np.tanh(_HALF * x)
@@ -118,6 +114,7 @@ class TensorOps:
     transpose = _from_tensorflow("transpose")
     sigmoid = _from_tensorflow("sigmoid")
     mean = _from_tensorflow("reduce_mean")
+    take = _from_tensorflow("gather")  # Pass `axis` by keyword.
 
     def __init__(self, plan: Plan = Plan()) -> None:  # noqa: B008
         self._precision, self._on_cpu = plan.precision, "CPU" in plan.device
@@ -139,9 +136,6 @@ class TensorOps:
 
     def split(self, x: Array, parts: int) -> list[Array]:
         return tf.split(x, parts, axis=-1)
-
-    def take(self, x: Array, indices: Array, axis: int) -> Array:
-        return tf.gather(x, indices, axis=axis)
 
     def argmax(self, x: Array) -> Array:
         return tf.argmax(x, -1)

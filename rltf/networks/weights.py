@@ -27,9 +27,9 @@ class Weights:
     """A network with its parameters, which is called like a function: `critic(obs, action)`."""
 
     def __init__(
-        self, network: Network, values: np.ndarray, ops: TensorOps, made: Registry, trainable: bool = True
+        self, network: Network, values: np.ndarray, ops: TensorOps, registry: Registry, trainable: bool = True
     ) -> None:
-        self._made = made.add(self)
+        self._registry = registry.add(self)
         self.network: Any = network
         self.layout, self._ops = network.layout, ops
         self.copies: list[Weights] = []
@@ -53,7 +53,7 @@ class Weights:
 
     def frozen_copy(self) -> Weights:
         """Return a target network: the same network, with a copy of the parameters that takes no gradient."""
-        self.copies.append(Weights(self.network, self.variable.numpy(), self._ops, self._made, trainable=False))
+        self.copies.append(Weights(self.network, self.variable.numpy(), self._ops, self._registry, trainable=False))
         return self.copies[-1]
 
     def reset_to(self, values: np.ndarray) -> None:

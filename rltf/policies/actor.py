@@ -15,7 +15,7 @@ from rltf.networks.weights import split_tensor
 from rltf.policies.encoder import Encoder
 from rltf.spaces import Frames
 
-Head = Callable[..., Array]  # (ops, the network's outputs, its inputs, *extra) -> actions
+Head = Callable[..., Array]  # chooses actions: (ops, the network's outputs, its inputs, *extra) -> actions
 
 
 class Actor:

@@ -66,11 +66,8 @@ class EpisodeRecorder(Stateful):
             self.running = {}
         self.next_row, found = row + len(end), []
         for env in range(end.shape[1]):
-            columns = {
-                "actions": self._actions.to_env(action[:, env]),
-                "rewards": reward[:, env],
-                "bonuses": bonus[:, env],
-            }
+            actions = self._actions.to_env(action[:, env])
+            columns = {"actions": actions, "rewards": reward[:, env], "bonuses": bonus[:, env]}
             for times in np.split(np.arange(len(end)), np.flatnonzero(end[:-1, env] != RUNNING) + 1):
                 before = self.running.pop(env, {})
                 steps = {
