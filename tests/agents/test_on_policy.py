@@ -279,7 +279,7 @@ def test_an_error_in_the_middle_of_a_rollout_ends_both_threads_and_training_can_
         ({"n_steps": 10**12}, "n_steps"),
         ({"env": Walk, "action_mask": True}, "needs discrete actions"),
         ({"clip_range": 0}, "greater than 0"),
-        ({"attention": True}, "attention .* needs pictures"),
+        ({"attention": True}, "attention .* needs images"),
         ({"attention_freq": 10}, "attention_freq .* no effect"),
         ({"ego": True}, "ego .* an image"),
         ({"ego": True, "env": walk_for(AgentRND, Pictured)}, "needs locate"),

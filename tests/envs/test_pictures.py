@@ -75,7 +75,7 @@ def test_atari_says_what_it_does_not_preprocess():
 
 
 def test_resizing_without_a_picture_is_refused():
-    with pytest.raises(UsageError, match="no picture"):
+    with pytest.raises(UsageError, match="no image"):
         make(AgentFake, image_size=84)
 
 

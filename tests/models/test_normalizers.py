@@ -15,7 +15,7 @@ def test_a_constants_last_bit_is_not_a_signal():
 
 @pytest.mark.parametrize(("reward", "std"), [(0, 1), (-30, 3)])
 def test_rewards_that_never_vary_keep_a_scale(reward, std):
-    scale = RewardScale(0.9, least_share=0.1)
+    scale = RewardScale(0.9, min_ratio=0.1)
     scale.update(np.full((5, 2), reward), np.full((5, 2), TERMINATED), episodic=True)
     assert scale.std == pytest.approx(std)
 

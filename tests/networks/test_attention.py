@@ -5,7 +5,7 @@ from rltf.backend import tf
 from rltf.networks import Layout
 from rltf.networks.attention import HEADS, KEY_DEPTH, VALUE_DEPTH, AugmentedConv, SelfAttention
 from rltf.networks.inputs import ImageShape
-from rltf.networks.layers import Style, Window
+from rltf.networks.layers import ConvSpec, Style
 from rltf.networks.ops import TensorOps
 from rltf.networks.torsos import Convolutions
 
@@ -45,7 +45,7 @@ def test_attention_matches_a_plain_loop():
 
 def test_an_augmented_convolution_joins_filters_and_attention_over_the_same_windows():
     layout = Layout()
-    conv = AugmentedConv(layout, "c", (8, 6, 3), Window(20, 4, 2))
+    conv = AugmentedConv(layout, "c", (8, 6, 3), ConvSpec(20, 4, 2))
     params, x = scrambled(layout), RNG.normal(size=(8, 6, 3)).astype(np.float32)
     windows = np.array([[x[y : y + 4, z : z + 4] for z in (0, 2)] for y in (0, 2, 4)])
     filtered = np.tensordot(windows, params["c/kernel"], 3) + params["c/bias"]

@@ -6,7 +6,7 @@ import pytest
 from rltf.backend import Plan, tf
 from rltf.networks import MLP, Architecture, Inputs, InputShape, Weights
 from rltf.networks.inputs import ImageShape
-from rltf.networks.layers import Style, keeping_scale
+from rltf.networks.layers import Style, scaled_uniform
 from rltf.networks.ops import Activation, NumpyOps, TensorOps
 from rltf.state import Registry
 from rltf.streams import RandomStreams
@@ -21,7 +21,7 @@ def build(inputs, activation="relu", layer_norm=False, hidden=(8, 6), **options)
 @pytest.mark.parametrize("activation", typing.get_args(Activation))
 @pytest.mark.parametrize("layer_norm", [False, True])
 def test_numpy_and_tensorflow_agree(activation, layer_norm):
-    network = build(InputShape(5), activation, layer_norm, actions=2, action_layer=1)
+    network = build(InputShape(5), activation, layer_norm, action_dim=2, action_layer=1)
     flat = RNG.normal(size=network.layout.size).astype(np.float32)
     obs, action = Inputs(RNG.normal(size=(7, 5)).astype(np.float32), ()), RNG.normal(size=(7, 2)).astype(np.float32)
     in_numpy = network(NumpyOps(), network.layout.split(flat), obs, action)
@@ -35,7 +35,7 @@ def test_layer_norm_standardises_each_sample():
 
 
 def test_the_papers_critic_has_its_shapes_and_ranges():
-    layout = build(InputShape(11), hidden=(400, 300), actions=2, action_layer=1).layout
+    layout = build(InputShape(11), hidden=(400, 300), action_dim=2, action_layer=1).layout
     kernels = [part for name, part in layout.split(layout.initial(RNG)).items() if name.endswith("kernel")]
     assert [kernel.shape for kernel in kernels] == [(11, 400), (402, 300), (300, 3)]
     assert [np.abs(kernel).max() for kernel in kernels] == pytest.approx([11**-0.5, 402**-0.5, 3e-3], rel=0.01)
@@ -81,4 +81,4 @@ def test_layer_norm_comes_between_each_product_and_its_activation():
 
 @pytest.mark.parametrize("shape", [(100, 400), (400, 100)])
 def test_a_scale_keeping_kernel_has_the_norm_of_an_orthogonal_one(shape):
-    assert np.linalg.norm(keeping_scale(2)(RNG, shape)) == pytest.approx(2 * np.linalg.norm(np.eye(*shape)), rel=0.02)
+    assert np.linalg.norm(scaled_uniform(2)(RNG, shape)) == pytest.approx(2 * np.linalg.norm(np.eye(*shape)), rel=0.02)
