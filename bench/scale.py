@@ -109,8 +109,7 @@ def priorities() -> str:
         seconds = []
         for _ in range(200):
             start = time.perf_counter()
-            cells, batches = memory.sampler.draw((50, 64), rng, beta=0.5)
-            memory.sampler.reprioritize(cells, batches.weight)
+            memory.sampler.reprioritize(*memory.sampler.draw((50, 64), rng, beta=0.5))
             seconds.append(time.perf_counter() - start)
         timings.append(f"{statistics.median(seconds) * 1e3:.2f} ms at {size:,}")
     return "; ".join(timings)

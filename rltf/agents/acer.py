@@ -13,7 +13,7 @@ from rltf.agents.core.explorer import RunContext
 from rltf.agents.core.threads import TrainThread
 from rltf.agents.families.policy_gradient import PolicyGradientAgent, PolicyGradientConfig, PolicyGradientLearner
 from rltf.distributed import world
-from rltf.engine.updater import MOST_CALL_BYTES, UpdateResult
+from rltf.engine.updater import MAX_CALL_BYTES, UpdateResult
 from rltf.errors import UsageError, label
 from rltf.memory import Memory, UniformSampler
 from rltf.memory.segments import SegmentReader, Segments
@@ -86,7 +86,7 @@ class SegmentLearner(PolicyGradientLearner):
         expected = (1 if config.realtime else config.round_rows // config.n_steps) * (1 + config.replay_ratio)
         batch_bytes = config.batch_size * (config.obs_hist_len * run.policy.observations.nbytes + 4 * config.state_size)
         usual = math.ceil(expected + 1.5 * math.sqrt(expected * bool(config.replay_ratio)))
-        self._call_updates = max(min(usual, MOST_CALL_BYTES // (8 * batch_bytes)), 1)
+        self._call_updates = max(min(usual, MAX_CALL_BYTES // (8 * batch_bytes)), 1)
 
     def can_learn(self, collector: Collector) -> bool:
         if not self.config.realtime or collector.in_episode:  # Hardware is reset only after the wait.

@@ -18,7 +18,7 @@ from rltf.memory import Transitions
 from rltf.networks import Inputs, Ops
 from rltf.state import is_peak
 
-MOST_CALL_BYTES = 32_000_000  # Callers split their updates so that one call's observations stay below this.
+MAX_CALL_BYTES = 32_000_000  # Callers split their updates so that one call's observations stay below this.
 _UPDATE_COUNT = "updates made"
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from rltf.errors import RunError, UsageError, did_you_mean
 from rltf.memory.store import RUNNING, TERMINATED, Store
-from rltf.spaces import MASK, STATE, ActionSpec, Choices, Frames, Leaf, ObservationSpec, same_shape
+from rltf.spaces import MASK, STATE, ActionSpec, Frames, Leaf, MultiDiscreteActions, ObservationSpec, same_shape
 
 ACTIONS, STARTS, REWARDS = "actions", "episode_starts", "rewards"
 
@@ -93,7 +93,7 @@ def _check(
     chosen = actions.from_env(_actions(arrays[ACTIONS], actions), count)
     if observations.masked_actions:
         frames[MASK] = observations.masks(_flags(MASK, arrays[MASK], (observations.masked_actions,)), (count,))
-        assert isinstance(actions, Choices)
+        assert isinstance(actions, MultiDiscreteActions)
         indices = actions.places(chosen)
         for row in np.flatnonzero(~np.take_along_axis(frames[MASK], indices, axis=1).all(axis=1)):
             raise UsageError(f"{ACTIONS} holds {arrays[ACTIONS][row]} in row {row}, which its {MASK} forbids")

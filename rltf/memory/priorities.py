@@ -75,15 +75,14 @@ class PrioritizedSampler(UniformSampler[Batch]):
             self._tree.set(np.concatenate([gone, fresh]) % self._cells, values)
             self._covered = new
 
-    def draw(self, shape: tuple[int, int], rng: np.random.Generator, beta: float = 1.0) -> tuple[np.ndarray, Batch]:
+    def draw(self, shape: tuple[int, int], rng: np.random.Generator, beta: float = 1.0) -> tuple[np.ndarray, Any]:
         """Each batch is stratified, and has importance weights with the exponent `beta` (section 3.4)."""
         batches, size = shape
         fractions = (np.arange(size)[:, None] + rng.random((size, batches))) / size
         indices = self._tree.find(fractions.ravel()).reshape(size, batches).T
         priorities = self._tree.leaves.take(indices)
         weights = (priorities.min(axis=1, keepdims=True) / priorities).astype(np.float32) ** np.float32(beta)
-        cells = self._covered.start + (indices - self._covered.start) % self._cells
-        return cells, self.reader.read(cells, weights)
+        return self._covered.start + (indices - self._covered.start) % self._cells, weights
 
     def reprioritize(self, cells: np.ndarray, errors: np.ndarray) -> None:
         priorities = (np.abs(errors.ravel()) + np.float32(FLOOR)) ** np.float32(self._alpha)

@@ -52,10 +52,9 @@ class UniformSampler(Stateful, Generic[Batch]):
             cells[redraw] = rng.integers(window.start, window.stop, redraw.sum())
         return cells
 
-    def draw(self, shape: tuple[int, int], rng: np.random.Generator, beta: float = 1.0) -> tuple[np.ndarray, Batch]:
-        """Return cells, [batches, batch size], and the batches that start there."""
-        cells = self.uniform_cells(shape, rng)
-        return cells, self.reader.read(cells)
+    def draw(self, shape: tuple[int, int], rng: np.random.Generator, beta: float = 1.0) -> tuple[np.ndarray, Any]:
+        """Return the arguments of `reader.read`: cells, [batches, batch size], and any importance weights."""
+        return self.uniform_cells(shape, rng), None
 
     def reprioritize(self, cells: np.ndarray, errors: np.ndarray) -> None:
         """Set priorities from the TD errors of cells drawn since the last `publish`. A repeated cell keeps its last."""

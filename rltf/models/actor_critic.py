@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from pydantic import model_validator
 
@@ -15,7 +14,7 @@ from rltf.memory import Transitions
 from rltf.models.model import Model, mean_and_std
 from rltf.models.normalizers import RawReturns, ReturnNormalizer
 from rltf.models.settings import ModelSettings, mlp_weight_count
-from rltf.networks import MLP, Array, Inputs, Layout, Network, Ops, Params
+from rltf.networks import Critics, Inputs
 from rltf.policies.tanh import TanhPolicy
 from rltf.settings import Count, Interval, Scheduled, Widths, setting
 
@@ -55,21 +54,6 @@ class ActorCriticSettings(ModelSettings):
         return mlp_weight_count(inputs, self.hidden) + mlp_weight_count(inputs, self.critic_hidden or self.hidden)
 
 
-class Critics(Network):
-    """Independent Q networks. `(obs, action)` gives [batch, critics]; `(obs, action, index)` runs only that critic."""
-
-    def __init__(self, model: ActorCritic, count: int) -> None:
-        self.layout, settings = Layout(), model.settings
-        hidden = settings.critic_hidden or settings.hidden
-        critic = functools.partial(MLP, action_dim=model.action_dim, action_layer=settings.critic_action_layer)
-        self._members = [critic(model.architecture, hidden, 1, layout=self.layout, name=f"q{i}/") for i in range(count)]
-
-    def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
-        obs, action, *only = inputs
-        members = [self._members[index] for index in only] or self._members
-        return ops.concat([member(ops, params, obs, action) for member in members])
-
-
 class ActorCritic(Model):
     """`self.returns.normalize` and `denormalize` do nothing unless `normalize_returns` or `pop_art` is on."""
 
@@ -80,7 +64,8 @@ class ActorCritic(Model):
         settings = self.settings
         self.architecture = dataclasses.replace(self.architecture, bottleneck=True)  # for images: see `Torso`
         self.actor = self.acting = self.policy_weights()
-        self.critic = self.weights(Critics(self, critics))
+        hidden, layer = settings.critic_hidden or settings.hidden, settings.critic_action_layer
+        self.critic = self.weights(Critics(self.architecture, hidden, critics, self.action_dim, layer))
         self.target_critic = self.critic.frozen_copy()
         self.actor_opt = self.optimizer("actor", self.actor, settings.actor_lr)
         self.critic_opt = self.optimizer("critic", self.critic, settings.critic_lr)
@@ -94,13 +79,13 @@ class ActorCritic(Model):
         self.returns.track(target)
         return self.returns.normalize(target)
 
-    def critic_mean(self, batch: Transitions, q: tf.Tensor, losses: tf.Tensor, errors: tf.Tensor) -> tf.Tensor:
-        """Log `q`, and return the mean of `losses`, with any importance weights and L2 penalty."""
+    def report_q(self, q: tf.Tensor) -> None:
         self.report("q_mean", self._in_reward_units(q))
-        loss = self.replay_mean(batch, losses, errors)
-        if self.settings.critic_l2_reg:
-            loss += self.settings.critic_l2_reg / 2 * self.critic.squared_norm("kernel")
-        return loss
+
+    def with_l2(self, loss: tf.Tensor) -> tf.Tensor:
+        """Add the critic's L2 penalty, which is off by default."""
+        weight = self.settings.critic_l2_reg
+        return loss + weight / 2 * self.critic.squared_norm("kernel") if weight else loss
 
     def q_value(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
         return self._in_reward_units(tf.reduce_mean(self.critic(obs, action), axis=1))

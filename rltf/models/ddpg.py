@@ -35,7 +35,8 @@ class DDPG(ActorCritic):
         target = self.settings.reward_scale * batch.reward + batch.discount * self.next_value(batch)
         target = self.critic_target(tf.stop_gradient(target))
         q = self.critic(batch.obs, batch.action)
-        return self.critic_mean(batch, q, *bellman_losses(q, target, self.settings.huber_loss))
+        self.report_q(q)
+        return self.with_l2(self.replay_mean(batch, *bellman_losses(q, target, self.settings.huber_loss)))
 
     def actor_loss(self, batch: Transitions) -> tf.Tensor:
         """-Q(s, mu(s)), whose gradient is the deterministic policy gradient (eq. 6)."""

@@ -28,8 +28,8 @@ class SACSettings(ActorCriticSettings):
 class SAC(ActorCritic):
     """`self.critic(obs, action)` gives both critics' Q, [batch, 2]. `batch.noise` is standard normal.
 
-    With the default settings, `critic_target`, `returns.normalize` and `returns.denormalize` return their argument,
-    and `critic_mean` is the mean of the losses. They serve options that are not in the paper, such as Pop-Art.
+    With the default settings, `critic_target`, `with_l2`, `returns.normalize` and `returns.denormalize` return their
+    argument, and `replay_mean` is the plain mean. They serve options that are not in the paper, such as Pop-Art.
     """
 
     settings: SACSettings
@@ -61,7 +61,8 @@ class SAC(ActorCritic):
         target = self.settings.reward_scale * batch.reward + batch.discount * next_value
         target = self.critic_target(tf.stop_gradient(target))
         q = self.critic(batch.obs, batch.action)
-        return self.critic_mean(batch, q, *bellman_losses(q, target, self.settings.huber_loss))
+        self.report_q(q)
+        return self.with_l2(self.replay_mean(batch, *bellman_losses(q, target, self.settings.huber_loss)))
 
     def actor_loss(self, obs: Inputs, action: tf.Tensor, log_prob: tf.Tensor) -> tf.Tensor:
         """Eq. 9: the mean of alpha log pi(a | s) - Q(s, a), for actions from `sample`."""

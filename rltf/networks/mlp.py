@@ -1,15 +1,25 @@
 """The network that actors and critics are made of: a torso, hidden layers and a linear head."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from rltf.networks.inputs import InputShape
+from rltf.networks.inputs import Inputs, InputShape
 from rltf.networks.keras_torso import KerasTorso
 from rltf.networks.layers import Dense, Layout, Linear, Network, Params, Style, dense_initializers
 from rltf.networks.ops import Array, Ops
 from rltf.networks.torsos import Torso
 from rltf.streams import RandomStreams
+
+
+class VectorTorso(NamedTuple):
+    """An observation without images is already a vector of features."""
+
+    features: int
+
+    def __call__(self, ops: Ops, params: Params, obs: Inputs) -> Array:
+        return obs.vector
 
 
 @dataclass(frozen=True)
@@ -23,10 +33,12 @@ class Architecture:
     bottleneck: bool = False  # `Torso` explains this and `attention`.
     attention: bool = False
 
-    def torso(self, layout: Layout, name: str) -> Torso | KerasTorso:
-        if self.network is None:
+    def torso(self, layout: Layout, name: str) -> VectorTorso | Torso | KerasTorso:
+        if self.network is not None:
+            return KerasTorso(layout, name, self.inputs, self.network, self.streams.seed("keras", layout.size))
+        if self.inputs.images:
             return Torso(layout, name, self.inputs, self.style, self.bottleneck, self.attention)
-        return KerasTorso(layout, name, self.inputs, self.network, self.streams.seed("keras", layout.size))
+        return VectorTorso(self.inputs.vector)
 
 
 class Layers:
@@ -83,3 +95,19 @@ class MLP(Network):
 
     def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
         return self._layers(ops, params, self._torso(ops, params, inputs[0]), *inputs[1:])
+
+
+class Critics(Network):
+    """Independent Q networks. `(obs, action)` gives [batch, critics]; `(obs, action, index)` runs only that critic."""
+
+    def __init__(
+        self, architecture: Architecture, hidden: Sequence[int], count: int, action_dim: int, layer: int
+    ) -> None:
+        self.layout = Layout()
+        critic = functools.partial(MLP, action_dim=action_dim, action_layer=layer, layout=self.layout)
+        self._members = [critic(architecture, hidden, 1, name=f"q{index}/") for index in range(count)]
+
+    def __call__(self, ops: Ops, params: Params, *inputs: Any) -> Array:
+        obs, action, *only = inputs
+        members = [self._members[index] for index in only] or self._members
+        return ops.concat([member(ops, params, obs, action) for member in members])

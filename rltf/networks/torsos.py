@@ -75,8 +75,6 @@ class Torso:
         self.features = inputs.vector + width * len(self._towers)
 
     def __call__(self, ops: Ops, params: Params, obs: Inputs, maps: list[Array] | None = None) -> Array:
-        if not self._towers:
-            return obs.vector
         assert isinstance(ops, TensorOps)
         features = [
             dense(ops, params, convolutions(ops, params, image, maps))

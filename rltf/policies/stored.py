@@ -4,10 +4,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from rltf.networks import Architecture, Style
-from rltf.policies.actor import Actor
 from rltf.policies.encoder import Encoder
 from rltf.policies.greedy import GreedyPolicy
-from rltf.policies.policy import Policy
+from rltf.policies.policy import Actor, Policy
 from rltf.policies.stochastic import StochasticPolicy
 from rltf.policies.tanh import SquashedGaussianPolicy, TanhPolicy
 from rltf.spaces import ActionSpec, any_actions, build_space

@@ -22,13 +22,9 @@ class TanhPolicy(Policy):
     def best_action(ops: Ops, outputs: Array, obs: Inputs) -> Array:
         return ops.tanh(outputs)
 
-    def own_actions(self, stacks: Frames, rng: np.random.Generator, params: Any = None) -> np.ndarray:
-        """Return the policy's actions before any exploration noise is added. `params` replace the actor's."""
-        return self.actor.act(stacks, params=params)
-
     def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
         """Add Gaussian noise of the current `noise_sigma`."""
-        actions, sigma = self.own_actions(stacks, rng), run_schedule(self.settings.noise_sigma, self.settings)
+        actions, sigma = self.actions_before_noise(stacks, rng), run_schedule(self.settings.noise_sigma, self.settings)
         return np.clip(actions + rng.normal(0, sigma.value(self.step), actions.shape), -1, 1).astype(np.float32)
 
 
@@ -45,9 +41,9 @@ class SquashedGaussianPolicy(TanhPolicy):
     def sampled_action(ops: Ops, outputs: Array, obs: Inputs, noise: Array) -> Array:
         return SquashedGaussian(ops, outputs).sample(noise)
 
-    def own_actions(self, stacks: Frames, rng: np.random.Generator, params: Any = None) -> np.ndarray:
+    def actions_before_noise(self, stacks: Frames, rng: np.random.Generator, params: Any = None) -> np.ndarray:
         noise = rng.standard_normal((batch_size(stacks), self.actions.size), np.float32)
         return self.actor.act(stacks, self.sampled_action, noise, params=params)
 
     def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
-        return self.own_actions(stacks, rng)
+        return self.actions_before_noise(stacks, rng)

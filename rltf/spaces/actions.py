@@ -124,7 +124,7 @@ class BoundedActions(ContinuousActions):
                 )
 
 
-class Choices(ActionSpec):
+class MultiDiscreteActions(ActionSpec):
     """A MultiDiscrete or MultiBinary of any shape, as a flat vector of indices from zero."""
 
     dtype = np.int64
@@ -167,7 +167,7 @@ class Choices(ActionSpec):
         return np.stack([part.argmax(axis=1) for part in parts], axis=1)
 
 
-class DiscreteActions(Choices):
+class DiscreteActions(MultiDiscreteActions):
     """A Discrete space, as indices from zero."""
 
     def __init__(self, space: spaces.Space) -> None:
@@ -190,4 +190,4 @@ def any_actions(space: spaces.Space) -> ActionSpec:
         raise UsageError(
             f"actions must be a Box, Discrete, MultiDiscrete or MultiBinary, but the environment's are {space}"
         )
-    return DiscreteActions(space) if isinstance(space, spaces.Discrete) else Choices(space)
+    return DiscreteActions(space) if isinstance(space, spaces.Discrete) else MultiDiscreteActions(space)

@@ -15,7 +15,7 @@ from rltf.agents import Agent
 from rltf.backend import muted_stderr, tf
 from rltf.errors import RunError, UsageError, require_extra
 from rltf.files import TEMPORARY, require_new_file, writing
-from rltf.spaces import MASK, Choices, ContinuousActions
+from rltf.spaces import MASK, ContinuousActions, MultiDiscreteActions
 from rltf.workflows.standalone import ACTION, STATE_IN, STATE_OUT, Standalone
 
 TOLERANCE = 1e-4  # relative to half the action range if that is above 1, and otherwise absolute
@@ -95,7 +95,7 @@ def _largest_difference(agent: Agent, policy: Standalone, run: Runner) -> float:
     for _ in range(CHECKED_STEPS):
         raw = _typical_observations(agent, rng, batch)
         inputs |= {name: raw[leaf.name].astype(policy.inputs[name][1]) for name, leaf in policy.leaves.items()}
-        if MASK in inputs and isinstance(spec, Choices):
+        if MASK in inputs and isinstance(spec, MultiDiscreteActions):
             inputs[MASK] = np.asarray(rng.random(inputs[MASK].shape) < 0.5)
             np.put_along_axis(inputs[MASK], spec.places(spec.uniform(rng, raw)), True, 1)
         expected, state = agent.predict(agent.environments.observations.nest(raw), state, action_mask=inputs.get(MASK))

@@ -12,7 +12,7 @@ from rltf.backend import tf
 from rltf.networks import TensorOps
 from rltf.policies.history import restack
 from rltf.policies.policy import Policy
-from rltf.spaces import MASK, STATE, Choices, ContinuousActions, Leaf
+from rltf.spaces import MASK, STATE, ContinuousActions, Leaf, MultiDiscreteActions
 from rltf.spaces.images import GREY_WEIGHTS, ROUNDING, channel_last_shape, resizing_matrix
 
 ACTION, STATE_IN, STATE_OUT = "action", "policy_state", "next_policy_state"
@@ -72,7 +72,7 @@ class Standalone:
 
     def _in_env_units(self, action: tf.Tensor) -> tf.Tensor:
         spec = self._policy.actions
-        if isinstance(spec, Choices):
+        if isinstance(spec, MultiDiscreteActions):
             action = tf.reshape(action, (-1, len(spec.counts))) + spec.start
         else:
             assert isinstance(spec, ContinuousActions)

@@ -34,7 +34,8 @@ def test_sequences_are_drawn_by_priority():
     )
     sampler.publish()
     sampler.reprioritize(np.array(sampler.window), np.where(np.array(sampler.window) == 15, 33.0, 1.0))
-    cells, segments = sampler.draw((200, 8), rng, beta=1.0)
+    cells, weights = sampler.draw((200, 8), rng, beta=1.0)
+    segments = sampler.reader.read(cells, weights)
     assert sampler.window == range(34) and (cells == 15).mean() == pytest.approx(0.5, abs=0.02)
     assert (segments.action["tool"] == cells[:, None] + 2 * np.arange(4)[:, None]).all()
     assert segments.weight[:, 0] == pytest.approx(np.where(cells == 15, 1 / 33, 1) / 32, rel=1e-4)
@@ -42,7 +43,8 @@ def test_sequences_are_drawn_by_priority():
 
 def test_transitions_carry_dict_actions_extras_the_recurrent_state_and_terminal_observations():
     sampler = UniformSampler(TransitionReader(filled(keep_terminal=True)), 100)
-    cells, batch = sampler.draw((1, 500), np.random.default_rng(0))
+    cells, _ = sampler.draw((1, 500), np.random.default_rng(0))
+    batch = sampler.reader.read(cells)
     last, first = np.isin(cells, (8, 22, 13)), np.isin(cells, (0, 1, 10, 24, 15))
     assert last.any() and first.any()
     for column in (batch.action["tool"], batch.action["dial"][..., 0], batch.extras["cost"][..., 0]):

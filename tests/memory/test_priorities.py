@@ -30,7 +30,8 @@ def test_draws_and_weights_follow_the_paper():
     buffer = ReplayBuffer(10, FRAME, np.zeros(1, np.int64), alpha=0.5)
     store(buffer, 4)
     buffer.sampler.reprioritize(np.arange(3), np.float32([1, -4, 25]))
-    cells, batches = buffer.sampler.draw((100, 80), np.random.default_rng(0), beta=0.5)
+    cells, weights = buffer.sampler.draw((100, 80), np.random.default_rng(0), beta=0.5)
+    batches = buffer.reader.read(cells, weights)
     assert np.bincount(cells.ravel()) / cells.size == pytest.approx([1 / 8, 2 / 8, 5 / 8], abs=0.01)
     assert batches.weight == pytest.approx(np.array([1, 2**-0.5, 5**-0.5])[cells], rel=1e-4)
 

@@ -34,14 +34,13 @@ from rltf.models import Model
 from rltf.monitoring.console import Console
 from rltf.monitoring.monitor import Monitor
 from rltf.networks import Architecture, Style
-from rltf.policies.actor import Actor
 from rltf.policies.encoder import Encoder
 from rltf.policies.history import History
-from rltf.policies.policy import Policy
+from rltf.policies.policy import Actor, Policy
 from rltf.runs.directory import RunDirectory
 from rltf.runs.saved_run import SavedRun
 from rltf.settings import check_count
-from rltf.spaces import Choices, ContinuousActions, Frames, batch_size
+from rltf.spaces import ContinuousActions, Frames, MultiDiscreteActions, batch_size
 from rltf.state import Stateful
 from rltf.streams import RandomStreams
 
@@ -165,7 +164,7 @@ class Agent(Stateful, ABC):
         """
         stacks, single = self._stack(obs, state, action_mask)
         spec, count = self.environments.actions, batch_size(stacks)
-        if isinstance(spec, Choices):
+        if isinstance(spec, MultiDiscreteActions):
             found = spec.pick_probabilities(self.policy.probabilities(stacks), actions)
         else:
             assert isinstance(spec, ContinuousActions)

@@ -12,7 +12,7 @@ from rltf.agents.core.config import AgentConfig
 from rltf.backend import tf
 from rltf.engine.minibatches import shuffle
 from rltf.engine.tracing import Traced
-from rltf.engine.updater import MOST_CALL_BYTES, Updater
+from rltf.engine.updater import MAX_CALL_BYTES, Updater
 from rltf.errors import RunError
 from rltf.memory import RUNNING, TERMINATED, Store
 from rltf.models.model import Model
@@ -68,7 +68,7 @@ class BehaviourCloning:
         self._starts = episode_starts(data)
         # Estimate a step's memory: its frames, which grow fourfold as float32, and the network's activations.
         step_bytes = settings.obs_hist_len * model.observations.nbytes + settings.weight_count(0) // 16
-        self._call_steps = max(MOST_CALL_BYTES // (4 * step_bytes), 1)
+        self._call_steps = max(MAX_CALL_BYTES // (4 * step_bytes), 1)
 
     def run(self, rng: np.random.Generator, report: Callable[[Cloned, int], None]) -> Cloned:
         """Train, and keep the weights of the best epoch. `report` gets each epoch's losses and the number of epochs."""

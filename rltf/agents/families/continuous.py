@@ -15,7 +15,6 @@ from rltf.exploration import ExplorationNoise, GaussianNoise, OrnsteinUhlenbeckN
 from rltf.exploration.parameter_noise import UPDATES_PER_ADAPTATION
 from rltf.memory import ReplayBuffer
 from rltf.models.actor_critic import ActorCriticSettings
-from rltf.policies.tanh import TanhPolicy
 from rltf.schedules import run_schedule
 from rltf.settings import Scheduled, Settings, setting
 from rltf.spaces import BoundedActions, Frames
@@ -59,7 +58,6 @@ class NoisyExplorer(OffPolicyExplorer):
         self, config: ContinuousConfig, run: RunContext, memory: ReplayBuffer, noise: ExplorationNoise | None
     ) -> None:
         super().__init__(config, run)
-        assert isinstance(run.policy, TanhPolicy)
         self._policy, self._actor = run.policy, run.policy.actor
         self._memory, self._batch_size = memory, config.batch_size
         self.noises = [noise, *(copy.deepcopy(noise) for _ in range(config.n_envs - 1))] if noise else []
@@ -79,7 +77,7 @@ class NoisyExplorer(OffPolicyExplorer):
         if self.param_noise:
             actions = np.concatenate([self._perturbed_action(stacks, row, env) for row, env in enumerate(group)])
         else:
-            actions = self._policy.own_actions(stacks, self.rng)
+            actions = self._policy.actions_before_noise(stacks, self.rng)
         if not self.noises:
             return actions
         noise = np.array([noise.sample(step) for noise in self.noises[group.start : group.stop]], np.float32)
@@ -132,7 +130,7 @@ class NoisyExplorer(OffPolicyExplorer):
         if env not in self._perturbed:
             self._perturbed[env] = self._perturb(self.param_noise.draws[env])
         stacks = {name: stack[row : row + 1] for name, stack in stacks.items()}
-        return self._policy.own_actions(stacks, self.rng, self._perturbed[env])
+        return self._policy.actions_before_noise(stacks, self.rng, self._perturbed[env])
 
     def _perturb(self, draw: np.ndarray) -> Any:
         assert self.param_noise

@@ -18,7 +18,7 @@ from rltf.agents.core.explorer import Explorer, RunContext
 from rltf.agents.core.learner import Learner
 from rltf.agents.core.threads import TrainThread
 from rltf.distributed import world
-from rltf.engine.updater import MOST_CALL_BYTES, UpdateResult
+from rltf.engine.updater import MAX_CALL_BYTES, UpdateResult
 from rltf.errors import label
 from rltf.memory import TERMINATED, ReplayBuffer, Transitions
 from rltf.models import Model
@@ -105,7 +105,7 @@ class ReplayLearner(Learner):
         per_round = math.ceil(config.round_rows * config.total_envs / self._steps_per_update)
         per_round = UPDATES_PER_ROUND if config.realtime else per_round
         batch_bytes = 2 * config.obs_hist_len * run.policy.observations.nbytes * config.batch_size
-        self._call_updates = math.ceil(per_round / math.ceil(per_round / max(MOST_CALL_BYTES // batch_bytes, 1)))
+        self._call_updates = math.ceil(per_round / math.ceil(per_round / max(MAX_CALL_BYTES // batch_bytes, 1)))
 
     def can_learn(self, collector: Collector) -> bool:
         self.memory.publish()  # The buffer may have been restored or cut since the hand-over published it.
@@ -176,7 +176,8 @@ class ReplayLearner(Learner):
     def _draw_batches(self) -> tuple[Any, np.ndarray]:
         """Draw the batches of one TensorFlow call. They depend only on the published buffer and on `draws`."""
         shape, rng = (self._call_updates, self.config.batch_size), self.run.streams.generator("sampling", self.draws)
-        cells, batches = self.memory.sampler.draw(shape, rng, self._beta.value(self.run.progress.step))
+        cells, weights = self.memory.sampler.draw(shape, rng, self._beta.value(self.run.progress.step))
+        batches = self.memory.reader.read(cells, weights)
         if draws := self.model.noise_draws:  # Drawn here, it is the same under every engine.
             batches = batches._replace(noise=rng.standard_normal((*shape, draws, self.model.action_dim), np.float32))
         return self.updater.load(batches), cells
