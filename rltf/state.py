@@ -55,7 +55,7 @@ def get_state(part: Any) -> Any:
 
 
 def set_state(part: Any, state: Any) -> Any:
-    """Give `part` a state from `get_state`. Returns the part, or for plain data the value that replaces it."""
+    """Load a state from `get_state` into `part`. Return the part or, for plain data, the value that replaces it."""
     if isinstance(part, np.random.Generator):
         part.bit_generator.state = state
     elif isinstance(part, np.random.RandomState):
@@ -72,7 +72,7 @@ def set_state(part: Any, state: Any) -> Any:
 
 
 class Stateful:
-    """A part whose state is the attributes that `saved` names."""
+    """Provides `state_dict` and `load_state_dict` for the attributes that a subclass lists in `saved`."""
 
     saved: tuple[str, ...] = ()
 
@@ -107,5 +107,5 @@ def same_state(first: Any, second: Any) -> bool:
 
 
 def is_peak(name: str) -> bool:
-    """Whether a statistic of this name is logged as its largest value, and not as its mean."""
+    """Return whether a statistic of this name is logged as its maximum rather than its mean."""
     return name.endswith("_max")

@@ -1,4 +1,4 @@
-"""Random streams: one for each consumer, all from the run's seed."""
+"""Derives independent random generators from the run's seed, and guards the process's global generators."""
 
 import contextlib
 import random
@@ -32,13 +32,13 @@ class RandomStreams:
 
 
 class GlobalRandomLock:
-    """A process has one `np.random` and one `random`, so threads take turns to swap their own states into them."""
+    """Makes threads take turns to swap their states into `np.random` and `random`, which the whole process shares."""
 
     def __init__(self) -> None:
         self.lock, self.patience = threading.RLock(), 10.0  # seconds
 
     def wait(self) -> bool:
-        """Take the lock, unless that could be a deadlock: one thread's environment may be waiting for another's."""
+        """Take the lock and return True, or give up after a timeout, since two environments may be in a deadlock."""
         if not (taken := self.lock.acquire(timeout=self.patience)) and self.patience:
             warnings.warn(
                 f"An environment in another thread has been busy for {self.patience:g} s, so threads no longer take "
@@ -65,7 +65,7 @@ _replaced: list[Any] = []
 
 @contextlib.contextmanager
 def borrowed_random(state: tuple[Any, ...]) -> Iterator[None]:
-    """Give Python's `random` module this state for a while. The caller's own sequence is left alone."""
+    """Set the state of Python's `random` module for a block, and restore the caller's state afterwards."""
     with GLOBAL_GENERATORS.turn():
         _replaced.append(random.getstate())
         random.setstate(state)

@@ -1,1 +1,1 @@
-"""Making, adapting and stepping environments. Every flavour becomes one `EnvBatch` here, at the edge."""
+"""Makes, adapts and steps environments. Every kind is presented to the rest of rltf as an `EnvBatch`."""

@@ -1,4 +1,4 @@
-"""Atari games with the preprocessing of Mnih et al. 2015."""
+"""Makes Atari games with the preprocessing of Mnih et al. 2015."""
 
 from typing import Any
 
@@ -9,13 +9,13 @@ from gymnasium.wrappers import AtariPreprocessing
 from rltf.errors import UsageError
 from rltf.state import State
 
-# The rest of that preprocessing, which the buffer does.
+# Frame stacking and reward clipping are done by the replay buffer, not by wrappers.
 ATARI_SETTINGS = {"obs_hist_len": 4, "clip_rewards": True}
 ROOM_ADDRESSES = {"montezuma_revenge": 3, "pitfall": 1}  # in the console's RAM
 
 
 def register_games() -> bool:
-    """Whether ale-py is installed. Importing it registers its ids."""
+    """Import ale-py, which registers its ids, and return whether it is installed."""
     try:
         import ale_py
     except ImportError:
@@ -30,14 +30,14 @@ def is_atari(env_id: str) -> bool:
 
 
 def is_emulated(env: Any) -> bool:
-    """Whether this is a single game. ale-py's vector environment does its own preprocessing."""
+    """Return whether `env` is a single Atari game. ale-py's vector environment does its own preprocessing."""
     return type(getattr(env, "unwrapped", env)).__module__ == "ale_py.env"
 
 
 def make_atari(env_id: str, **keywords: Any) -> gymnasium.Env:
-    """Up to 30 no-ops at the start if the game has one, 4 frames to a step with the last two max-pooled, 84x84 grey.
+    """Make a game with up to 30 no-op starts, a frame skip of 4 that max-pools the last two, and 84x84 grayscale.
 
-    Rewards are the true score, and a lost life does not end the episode. Sticky actions are as the id has them.
+    Rewards are the true score, and a lost life does not end the episode. The id decides on sticky actions.
     """
     if keywords.get("obs_type", "grayscale") != "grayscale":
         raise UsageError("Atari preprocessing gives grey pictures; for another obs_type, add --no-atari-preprocessing")
@@ -55,20 +55,20 @@ def game_of(env: Any) -> str:
 
 
 def frame_rate(env: Any) -> float:
-    """Steps a second at the console's own pace."""
+    """Return the number of environment steps per second when the game runs in real time."""
     own = env.get_wrapper_attr("frame_skip") if env.has_wrapper_attr("frame_skip") else 1
     skips = env.unwrapped._frameskip  # a number, or the ends of a range to draw from
     return 60 / own / float(np.mean(range(*skips) if isinstance(skips, tuple) else skips))
 
 
 def locate_in_montezuma(env: Any) -> tuple[int, int]:
-    """The row and column of the screen at the middle of the player, from the console's RAM."""
+    """Return the screen row and column of the player's centre, read from the console's RAM."""
     x, height = env.unwrapped.ale.getRAM()[42:44].tolist()
     return 318 - height, x + 3
 
 
 class Rooms(gymnasium.Wrapper):
-    """Reports the set of the rooms that the episode has visited, as `info["rooms"]`."""
+    """Reports the set of rooms visited in this episode as `info["rooms"]`."""
 
     def __init__(self, env: gymnasium.Env, address: int) -> None:
         super().__init__(env)
@@ -90,7 +90,7 @@ class Rooms(gymnasium.Wrapper):
 
 
 class Emulator(gymnasium.Wrapper):
-    """Atari's randomness is inside the emulator, so a replay has to start from the emulator's own state."""
+    """Checkpoints the emulator's state. A replay must start from it, since it holds the game's random generator."""
 
     def state_dict(self) -> State:
         return {"emulator": self.get_wrapper_attr("ale").cloneState(include_rng=True).serialize()}

@@ -1,8 +1,7 @@
-"""The one interface through which rltf steps environments."""
+"""Defines `EnvBatch`, the one interface through which rltf steps environments."""
 
 import contextlib
 import copy
-import itertools
 import math
 import random
 from abc import ABC, abstractmethod
@@ -14,20 +13,22 @@ from gymnasium import spaces
 from gymnasium.error import DependencyNotInstalled
 
 from rltf.envs.episodes import Episode, read_info
-from rltf.envs.layers import copy_states, layers_of, load_states, plain_attributes, shared_wrappers, stateful_parts
+from rltf.envs.layers import copy_states, layers_of, load_states, shared_wrappers, stateful_parts
 from rltf.envs.names import explain_missing
 from rltf.envs.settings import EnvSettings
 from rltf.errors import RunError
 from rltf.spaces.observations import Frames
 from rltf.spaces.structure import build_space, describe_space
-from rltf.state import State, same_state
+from rltf.state import GENERATORS, State, get_state, same_state
 from rltf.streams import RandomStreams, borrowed_random
 
-BOUNDS_PERIOD = 97  # steps between looks at the bounds; a prime, so that they fall on all steps of an episode
+BOUNDS_PERIOD = (
+    97  # steps between checks of the observation bounds; a prime, so that they fall on all steps of an episode
+)
 
 
 class StepResult(NamedTuple):
-    """What one environment's step gave."""
+    """Holds the results of one environment's step, except the observation, which goes into `EnvBatch.frames`."""
 
     reward: float
     terminated: bool
@@ -36,21 +37,22 @@ class StepResult(NamedTuple):
 
 
 class ReplayFailure(NamedTuple):
-    """Why an environment's episode could not be replayed, and whether it therefore starts a new one."""
+    """Says why an environment's episode could not be replayed, and whether a new episode starts as a result."""
 
     reason: str
     restarts: bool = True
 
 
 class EnvBatch(ABC):
-    """Several environments in lockstep.
+    """Steps several environments in lockstep, like a vector environment, and writes their observations to `frames`.
 
-    An environment whose episode has ended is reset by the next `observe`. Until then `frames` holds that episode's
-    true last observation, a curriculum can still change the next episode, and hardware stays at rest.
+    An environment whose episode has ended is reset by the next `observe`. Until then `frames` holds that episode's true
+    last observation, a curriculum can still change the next episode, and hardware stays at rest.
     """
 
     envs: list[Any]
     time_limit: int | None = None
+    _ended: list[int]  # the environments that are due for a reset
 
     def __init__(
         self,
@@ -67,18 +69,15 @@ class EnvBatch(ABC):
         self.observations = settings.observation_spec(observation_space, action_space)
         self.frames = self.observations.zeros(count)
         self.all, self.steps = range(count), 0
-        self.keeps_infos = False  # Without it, only those of an episode's last step are sure to be there.
+        self.keeps_infos = False  # If false, a step may drop its info unless it ends an episode.
         self.finished: list[Episode] = []  # The caller empties it.
         self._info_keys, self._first_test = settings.info_keys, count - settings.test_count
-        self.notes: dict[str, str] = {}  # what the user should be told, by the part of the observation it is about
+        self.notes: dict[str, str] = {}  # messages for the user, by topic
         self._until_bounds = 0
         self._assigned: set[str] = set()
-        self._ended: list[int]
-        self._random: tuple[Any, ...]
-        self._forget_episodes()
 
     def observe(self, group: range | None = None) -> Frames:
-        """The frames of a group, or of all, after starting any episodes that are due. Later calls overwrite them."""
+        """Reset finished environments, and return the observations of `group` or of all. Later calls overwrite them."""
         frames = self.frames_of(group)
         if self._ended and (due := [index for index in self._ended if index in (group or self.all)]):
             try:
@@ -97,16 +96,16 @@ class EnvBatch(ABC):
         return {name: frame[group.start : group.stop] for name, frame in self.frames.items()}
 
     def step(self, actions: np.ndarray) -> list[StepResult | None]:
-        """Step every environment. None stands for a step that an environment spent on resetting: no transition."""
+        """Step every environment. The result is None for one that spent this step on an autoreset."""
         self.start(actions, self.all)
         return self.complete(actions, self.all)
 
     def start(self, actions: np.ndarray, group: range) -> None:
-        """Let a group begin its step, if it can do so by itself."""
+        """Begin a group's step without waiting for it, like `step_async`. Only worker processes can do so."""
         return None
 
     def complete(self, actions: np.ndarray, group: range) -> list[StepResult | None]:
-        """Finish the step that `start` began with these actions."""
+        """Finish the step that `start` began with these actions, like `step_wait`."""
         try:
             results = self._step(actions, group)
             self.observations.check(frames := self.frames_of(group))
@@ -129,19 +128,20 @@ class EnvBatch(ABC):
         return results
 
     def finish(self, index: int, info: dict[str, Any]) -> None:
-        """End an environment's episode."""
+        """End an environment's episode, and add it to `finished`."""
         logged = self._returns[index], self.lengths[index], *read_info(info, self._info_keys)
         self.finished.append(Episode(self.steps, index, *logged, test=index >= self._first_test))
         self._drop_episode(index)
 
     def just_finished(self, index: int) -> Episode | None:
-        """The episode that this environment's last step ended, if it did and that is still in `finished`."""
+        """Return the episode that this environment's last step ended, if there is one and it is still in `finished`."""
         latest = (episode for episode in self.finished[: -self.count - 1 : -1] if episode.env == index)
         return next(latest, None) if not self.lengths[index] and index in self._ended else None
 
     def restart(self, streams: RandomStreams) -> None:
         """Drop the running episodes, and seed the next ones."""
-        self._forget_episodes()
+        self._returns, self.lengths = [0.0] * self.count, [0] * self.count
+        self._ended = list(self.all)
         self._seed({index: streams.seed("env", index) for index in self.all})
         self._random = random.Random(streams.seed("random")).getstate()
 
@@ -157,7 +157,7 @@ class EnvBatch(ABC):
         }
 
     def resume(self, state: State, streams: RandomStreams, replay: bool) -> dict[int, ReplayFailure]:
-        """Go back to `state`. Returns the environments that could not be replayed to it."""
+        """Restore a `state_dict`, and return the failures to replay an episode, by environment index."""
         self.steps, self._returns = state["steps"], list(state["returns"])
         self.lengths, self._ended = list(state["lengths"]), list(state["ended"])
         with self.own_random():
@@ -176,17 +176,13 @@ class EnvBatch(ABC):
         if index not in self._ended:
             self._ended.append(index)
 
-    def _forget_episodes(self) -> None:
-        self._returns, self.lengths = [0.0] * self.count, [0] * self.count
-        self._ended = list(range(self.count))
-
     def note_changes(self) -> None:
-        """Called before and after callbacks, so that what they do to an environment can be replayed."""
+        """Record the environments' states before and after callbacks, so that a replay can repeat their changes."""
         return None
 
     @contextlib.contextmanager
     def own_random(self) -> Iterator[None]:
-        """Protect the caller's sequence in Python's `random` module, which stepping the environments changes."""
+        """Swap in this batch's state of Python's `random`, so that stepping leaves the caller's state unchanged."""
         with borrowed_random(self._random):
             try:
                 yield
@@ -194,7 +190,7 @@ class EnvBatch(ABC):
                 self._random = random.getstate()
 
     def wrapper_states(self) -> State:
-        """The `state_dict`s of the first environment's wrappers, by class name."""
+        """Return the `state_dict`s of the first environment's wrappers, by class name."""
         return {name: copy.deepcopy(wrapper.state_dict()) for name, wrapper in shared_wrappers(self.envs[0]).items()}
 
     def load_wrapper_states(self, states: State) -> None:
@@ -205,7 +201,7 @@ class EnvBatch(ABC):
 
     @contextlib.contextmanager
     def using_wrapper_states(self, wrapper_states: State) -> Iterator[None]:
-        """Give wrappers of these classes these states for a while, and then put every `state_dict` back."""
+        """Load these wrapper states for the length of a block, such as an evaluation, and then restore all states."""
         parts = [part for env in self.envs for part in stateful_parts(env)]
         before = copy_states(parts)
         try:
@@ -216,11 +212,13 @@ class EnvBatch(ABC):
             load_states(parts, before)
 
     def fingerprint(self) -> list[State]:
-        """The plain attributes of environments that the user made, which change if the user steps or resets them."""
-        return [plain_attributes(layer) for env in (() if self.owned else self.envs) for layer in layers_of(env)]
+        """Copy the numbers, arrays and generators of the user's own instances, to detect a later step or reset."""
+        kinds = (int, float, np.generic, np.ndarray, *GENERATORS)
+        layers = [] if self.owned else [layer for env in self.envs for layer in layers_of(env)]
+        return [{name: get_state(x) for name, x in vars(layer).items() if isinstance(x, kinds)} for layer in layers]
 
     def was_used_since(self, fingerprint: list[State]) -> bool:
-        """Whether any of those attributes has changed, other than through `set_attr`."""
+        """Return whether an attribute in `fingerprint` has changed, other than through `set_attr`."""
         before, now = (
             [{name: layer[name] for name in layer.keys() - self._assigned} for layer in layers]
             for layers in (fingerprint, self.fingerprint())
@@ -228,12 +226,12 @@ class EnvBatch(ABC):
         return not same_state(before, now)
 
     def get_attr(self, name: str) -> tuple[Any, ...]:
-        """An attribute of each environment, found through its wrappers."""
+        """Return an attribute of each environment, looked up through its wrappers."""
         return self.call(name)
 
     @abstractmethod
     def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Call a method of each environment, found through its wrappers."""
+        """Call a method of each environment, looked up through its wrappers."""
 
     @abstractmethod
     def set_attr(self, name: str, value: Any) -> None: ...
@@ -243,15 +241,15 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def _seed(self, seeds: dict[int, int]) -> None:
-        """Have the next reset of these environments take these seeds."""
+        """Set the seeds of the next reset, by environment index."""
 
     @abstractmethod
     def _reset(self, indices: list[int]) -> None:
-        """Reset these environments, into `frames`."""
+        """Reset these environments, and write their observations to `frames`."""
 
     @abstractmethod
     def _step(self, actions: np.ndarray, group: range) -> list[StepResult | None]:
-        """Step these environments, into `frames`."""
+        """Step these environments, and write their observations to `frames`."""
 
     @abstractmethod
     def _snapshot(self) -> Any: ...
@@ -261,5 +259,5 @@ class EnvBatch(ABC):
 
 
 def split_evenly(count: int, parts: int) -> list[range]:
-    """The indices of `count` environments, in `parts` runs whose lengths differ by at most one."""
-    return list(itertools.starmap(range, itertools.pairwise(part * count // parts for part in range(parts + 1))))
+    """Split `range(count)` into `parts` consecutive ranges whose lengths differ by at most one."""
+    return [range(part * count // parts, (part + 1) * count // parts) for part in range(parts)]

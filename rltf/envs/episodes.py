@@ -1,4 +1,4 @@
-"""A finished episode, and the numbers that are logged from its last info."""
+"""Records finished episodes, and validates the rewards, flags and infos that environments return."""
 
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
@@ -9,30 +9,30 @@ import numpy as np
 from rltf.errors import UsageError
 from rltf.state import is_plain
 
-SUCCESS, ROOMS = "is_success", "rooms"  # entries of info that are logged unasked
+SUCCESS, ROOMS = "is_success", "rooms"  # entries of info that are always logged
 _NUMBERS = (int, float, np.number, np.bool_, np.ndarray)
 
 
 @dataclass(frozen=True)
 class Episode:
-    """A finished episode, in the environment's own units. `step` counts all environments' steps at its end."""
+    """Describes a finished episode, in the environment's own units. `step` is the total step count at its end."""
 
     step: int
     env: int
     return_: float
     length: int
     info: dict[str, float]
-    visited: dict[str, frozenset[Any]] = field(default_factory=dict)  # the entries of `info` that count a set
-    test: bool = False  # whether its environment is one that is never trained on
+    visited: dict[str, frozenset[Any]] = field(default_factory=dict)  # the sets whose sizes are in `info`
+    test: bool = False  # whether it comes from a test environment, which is never trained on
 
 
 def read_info(info: dict[str, Any], keys: tuple[str, ...]) -> tuple[dict[str, float], dict[str, frozenset[Any]]]:
-    """An episode's `info` and `visited`, from its last step's info and the keys that the user asked for."""
-    visited = {key: _members(info[key]) for key in (*keys, ROOMS) if isinstance(info.get(key), Set)}
+    """Extract `Episode.info` and `Episode.visited` from an episode's last info, given the `keys` to log."""
+    visited = {key: frozenset(map(_plain, info[key])) for key in (*keys, ROOMS) if isinstance(info.get(key), Set)}
     info = info | {key: len(members) for key, members in visited.items()} if visited else info
     metrics = {key: _metric(key, info[key]) for key in (*keys, *visited) if info.get(key) is not None}
     if SUCCESS not in metrics and isinstance(info.get(SUCCESS), _NUMBERS) and np.size(info[SUCCESS]) == 1:
-        metrics = {SUCCESS: _metric(SUCCESS, info[SUCCESS]), **metrics}  # Unasked, so no other value is an error.
+        metrics = {SUCCESS: _metric(SUCCESS, info[SUCCESS]), **metrics}  # Other types are skipped, not refused.
     return metrics, visited
 
 
@@ -44,7 +44,7 @@ def as_reward(value: Any) -> float:
 
 
 def require_order(reward: Any, terminated: Any, truncated: Any) -> None:
-    """Refuse a step's results if their types show that they are in the wrong order. Numbers may stand for flags."""
+    """Raise if the types of a step's results show that they are in the wrong order. Flags may be numbers."""
     order = "step must return (observation, reward, terminated, truncated, info)"
     if isinstance(truncated, Mapping):
         raise UsageError(f"truncated and the info seem to be swapped: {order}")
@@ -58,13 +58,9 @@ def require_order(reward: Any, terminated: Any, truncated: Any) -> None:
                 )
 
 
-def _members(found: Set[Any]) -> frozenset[Any]:
-    """In a form that a checkpoint can hold."""
-
-    def plain(member: Any) -> Any:
-        return member if is_plain(member) else repr(sorted(map(repr, member)) if isinstance(member, Set) else member)
-
-    return frozenset(map(plain, found))
+def _plain(member: Any) -> Any:
+    """Convert a member of a set to a form that a checkpoint can hold."""
+    return member if is_plain(member) else repr(sorted(map(repr, member)) if isinstance(member, Set) else member)
 
 
 def _metric(key: str, value: Any) -> float:

@@ -1,4 +1,4 @@
-"""Stable-Baselines3's and SuperSuit's vector environments as Gymnasium's, adapted without importing either.
+"""Adapts the vector environments of Stable-Baselines3 and SuperSuit to Gymnasium's API, without importing either.
 
 Both reset an environment in the step that ends its episode, and keep its last observation in the info.
 """
@@ -18,7 +18,7 @@ from rltf.spaces.structure import build_space, describe_space
 
 
 def adapt_vector(env: Any) -> Any:
-    """A Gymnasium vector environment in place of either library's. Single environments are returned as they are."""
+    """Convert a vector environment of either library to a Gymnasium one, and return anything else unchanged."""
     if _is_supersuit(env):
         # Its wrappers for Stable-Baselines merge truncation into termination, so they are left out.
         return SuperSuitVector(vars(env).get("venv", env))
@@ -32,7 +32,7 @@ def adapt_vector(env: Any) -> Any:
 
 
 class SameStepVector(VectorEnv):
-    """Around a vector environment whose spaces are those of one member, and whose infos are a list."""
+    """Wraps a vector environment that declares the spaces of a single environment and returns a list of infos."""
 
     def __init__(self, env: Any) -> None:
         self.env, self.num_envs = env, env.num_envs
@@ -64,7 +64,7 @@ class BaselinesVector(SameStepVector):
         super().__init__(env)
         layers = layers_of(env)
         # A VecEnvWrapper has `reset_infos` too, and never fills them.
-        self._informed = [layer for layer in layers if "reset_infos" in vars(layer)][-1:]
+        self._info_holders = [layer for layer in layers if "reset_infos" in vars(layer)][-1:]
         self._supersuit = layers[-1] if _is_supersuit(layers[-1]) else None
         if self._supersuit is not None:
             self._supersuit.step_wait = functools.partial(_mark_truncation, self._supersuit.step_wait)
@@ -95,7 +95,7 @@ class BaselinesVector(SameStepVector):
         self.env.set_attr(name, values[0])
 
     def _reset_infos(self) -> list[dict[str, Any]]:
-        infos = self._informed[0].reset_infos if self._informed else []
+        infos = self._info_holders[0].reset_infos if self._info_holders else []
         usable = len(infos) == self.num_envs and isinstance(infos[0], dict)
         return list(infos) if usable else [{}] * self.num_envs
 

@@ -1,19 +1,23 @@
-"""An environment as a stack of wrappers, and the state that they hold."""
+"""Inspects an environment's layers (its wrappers and the environment inside): state, attributes and time limits."""
 
 import copy
+import inspect
+import itertools
+import sys
 from typing import Any
 
-import numpy as np
+import gymnasium
+from gymnasium.wrappers import TimeLimit
 
 from rltf.envs.atari import Emulator
 from rltf.envs.legacy import ApiAdapter
-from rltf.state import GENERATORS, State, by_class_name, get_state, is_stateful
+from rltf.state import State, by_class_name, is_plain, is_stateful
 
 _RETURN = "discounted_reward"  # of a single environment's NormalizeReward
 
 
 class NormalizerState:
-    """The state of NormalizeObservation, NormalizeReward and VecNormalize, which have no `state_dict`."""
+    """Provides a `state_dict` for NormalizeObservation, NormalizeReward and VecNormalize, which have none."""
 
     def __init__(self, layer: Any) -> None:
         self._layer = layer
@@ -29,8 +33,48 @@ class NormalizerState:
             self._layer.discounted_reward = state[_RETURN]
 
 
+class Attributes:
+    """Tracks the attributes that `set_attr` has changed, as a curriculum does, and checkpoints those of plain data."""
+
+    def __init__(self, layers: list[Any]) -> None:
+        self._layers = layers
+        self._originals: State = {}
+
+    @property
+    def unsaved(self) -> list[str]:
+        return [name for name in self._originals if not is_plain(self.get(name))]
+
+    def get(self, name: str) -> Any:
+        return getattr(self._holder(name), name)
+
+    def set(self, name: str, value: Any) -> None:
+        self._originals.setdefault(name, self.get(name))
+        setattr(self._holder(name), name, value)
+
+    def state_dict(self) -> State:
+        unsaved = self.unsaved
+        return {name: self.get(name) for name in self._originals if name not in unsaved}
+
+    def load_state_dict(self, state: State) -> None:
+        """Set the saved attributes, and give those that were first set after the save their original values."""
+        originals = {name: copy.deepcopy(self._originals[name]) for name in self.state_dict()}
+        for name, value in (originals | state).items():
+            if any(hasattr(layer, name) for layer in self._layers) and not name.startswith("__"):
+                self.set(name, value)
+
+    def _holder(self, name: str) -> Any:
+        """Find the outermost layer with this attribute, like `get_wrapper_attr`, but skip any that only forwards it."""
+        for layer in self._layers[:-1]:
+            if not isinstance(inspect.getattr_static(layer, name, property()), property):
+                return layer
+        for layer in reversed(self._layers):
+            if hasattr(layer, name):
+                return layer
+        raise AttributeError(f"{self._layers[0]} has no attribute {name!r}")
+
+
 def layers_of(env: Any) -> list[Any]:
-    """An environment's wrappers, outermost first, and then the environment inside them."""
+    """List an environment's wrappers, outermost first, and then the environment inside them."""
     layers = [env]
     while hasattr(inner := (own := getattr(layers[-1], "__dict__", {})).get("env", own.get("venv")), "step"):
         layers.append(inner.adapted if isinstance(inner, ApiAdapter) else inner)
@@ -38,18 +82,18 @@ def layers_of(env: Any) -> list[Any]:
 
 
 def stateful_parts(env: Any) -> list[Any]:
-    """For each layer that has state, what gives and takes it."""
+    """Return an object with `state_dict` and `load_state_dict` for each layer that has state."""
     return [_as_stateful(layer) for layer in layers_of(env) if has_state(layer)]
 
 
 def shared_wrappers(env: Any) -> dict[str, Any]:
-    """The same by class name, for the wrappers whose state means something to another environment."""
+    """Return, by class name, the stateful wrappers whose state can be copied to another environment."""
     wrappers = (layer for layer in layers_of(env)[:-1] if has_state(layer) and not isinstance(layer, Emulator))
     return {name: _as_stateful(layer) for name, layer in by_class_name(wrappers).items()}
 
 
 def normalizers_among(states: State) -> State:
-    """Of the states of `shared_wrappers`, those that hold running statistics under Gymnasium's or SB3's names."""
+    """Select the wrapper states that hold running statistics, recognised by Gymnasium's and SB3's names."""
     names = ("obs_rms", "return_rms", "ret_rms")
     return {name: state for name, state in states.items() if any(str(key).partition(".")[0] in names for key in state)}
 
@@ -59,20 +103,37 @@ def copy_states(parts: list[Any]) -> list[State]:
 
 
 def load_states(parts: list[Any], states: list[State]) -> None:
-    """States of another number of parts are another environment's, and are passed over."""
+    """Load one state into each part. If the counts differ, the states are another environment's and are ignored."""
     if len(states) == len(parts):
         for part, state in zip(parts, states, strict=True):
             part.load_state_dict(copy.deepcopy(state))
 
 
-def plain_attributes(layer: Any) -> State:
-    """Its numbers, arrays and random generators, some of which change in any step or reset."""
-    kinds = (int, float, np.generic, np.ndarray, *GENERATORS)
-    return {name: get_state(part) for name, part in vars(layer).items() if isinstance(part, kinds)}
-
-
 def has_state(layer: Any) -> bool:
     return is_stateful(layer) or bool(_running_statistics(layer))
+
+
+def sure_time_limit(layers: list[Any]) -> int | None:
+    """Return the shortest TimeLimit that is sure to act. A user's `step` around one may drop its truncation."""
+    ours = ("gymnasium.", "rltf.envs.")
+    known = itertools.takewhile(lambda layer: str(getattr(layer.step, "__module__", "")).startswith(ours), layers)
+    return min((layer._max_episode_steps for layer in known if isinstance(layer, TimeLimit)), default=None)
+
+
+def limit_time(env: gymnasium.Env, steps: int, keep_outermost: bool) -> gymnasium.Env:
+    """Set the outermost TimeLimit to `steps`, and disable the inner ones, which would end an episode earlier.
+
+    A TimeLimit in an environment that the task only holds as an attribute counts other steps, so a new one is added.
+    """
+    wrappers = itertools.takewhile(lambda layer: isinstance(layer, gymnasium.Wrapper), layers_of(env))
+    if not any(isinstance(layer, TimeLimit) for layer in wrappers):
+        env = TimeLimit(env, steps)
+    outermost, *inner = (layer for layer in layers_of(env) if isinstance(layer, TimeLimit))
+    if not keep_outermost:
+        outermost._max_episode_steps = steps
+    for limit in inner:
+        limit._max_episode_steps = sys.maxsize
+    return env
 
 
 def _as_stateful(layer: Any) -> Any:
@@ -80,7 +141,7 @@ def _as_stateful(layer: Any) -> Any:
 
 
 def _running_statistics(layer: Any) -> dict[str, Any]:
-    """Gymnasium and SB3 name the class alike. For a Dict observation, SB3 keeps one for each key."""
+    """Find a layer's RunningMeanStd objects, Gymnasium's or SB3's. SB3 has one for each key of a Dict space."""
     parts = dict(vars(layer))
     if isinstance(by_key := parts.get("obs_rms"), dict):
         parts |= {f"obs_rms.{key}": part for key, part in by_key.items()}

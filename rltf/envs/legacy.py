@@ -1,4 +1,4 @@
-"""Environments written for old gym, or migrated only in part, adapted without importing it."""
+"""Adapts environments that were written for old gym, or only partly migrated, without importing gym."""
 
 import dis
 import inspect
@@ -22,7 +22,7 @@ def as_gymnasium(env: Any) -> gymnasium.Env:
 
 
 class LegacyEnv(gymnasium.Env):
-    """Takes `reset` with or without a seed and an info, and `step` with four results or five."""
+    """Wraps an environment whose `reset` may lack the seed or the info, and whose `step` may give four results."""
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -44,17 +44,17 @@ class LegacyEnv(gymnasium.Env):
             self.env.close()
 
     def __getattr__(self, name: str) -> Any:
-        """Lets a callback reach the old environment's own methods."""
+        """Forward other attributes, so that a callback can use the old environment's own methods."""
         if name == "env" or name.startswith("_"):
             raise AttributeError(name)
         return getattr(self.env, name)
 
 
 class ApiAdapter:
-    """Stands in for `holder.env` and gives its `reset` and `step` Gymnasium's form, which only a call can check.
+    """Replaces `holder.env`, and converts the results of its `reset` and `step` to Gymnasium's API.
 
-    It passes every other attribute through, and takes itself out once both methods have shown that form. A wrapper of
-    the user's may convert the old form itself, so it gets the new one only from a method whose results it unpacks so.
+    Only a call shows which API a method follows, so the adapter removes itself once both have followed Gymnasium's. A
+    user's wrapper may convert the old API itself, so a method is adapted only if the wrapper unpacks the new results.
     """
 
     def __init__(self, holder: Any, methods: set[str]) -> None:
@@ -98,7 +98,7 @@ class ApiAdapter:
 
 
 def _expects(holder: Any, method: str, count: int) -> bool:
-    """Whether this method is Gymnasium's or rltf's, or it or one that it overrides unpacks that many results."""
+    """Return whether `holder`'s method expects `count` results: it is Gymnasium's or rltf's, or unpacks that many."""
     found = (vars(base).get(method) for base in type(holder).__mro__ if base is not gymnasium.Env)
     functions = list(filter(inspect.isfunction, found))
     steps = (step for function in functions for step in dis.get_instructions(inspect.unwrap(function)))
@@ -108,7 +108,7 @@ def _expects(holder: Any, method: str, count: int) -> bool:
 
 
 def _takes(env: Any, keyword: str) -> bool:
-    """Whether `reset` takes this keyword. Old gym's wrappers have **kwargs, and pass them to what may not."""
+    """Return whether `reset` takes this keyword. Old gym's wrappers pass **kwargs to a `reset` that may not."""
     parameters = inspect.signature(env.reset).parameters
     takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     return keyword in parameters or (takes_any and isinstance(env, gymnasium.Env))
@@ -123,7 +123,7 @@ def _reset(env: Any, keywords: dict[str, Any]) -> Any:
 
 
 def _has_info(result: Any, space: spaces.Space) -> bool:
-    """Whether `reset` gave an observation and an info, and not an observation that has two parts."""
+    """Return whether `reset` gave an observation and an info, rather than an observation with two parts."""
     if not isinstance(result, tuple | list) or len(result) != 2:
         return False
     if not isinstance(info := result[1], Mapping):

@@ -1,4 +1,4 @@
-"""From the names that users type (ids, module:function, module:Class=JSON) to the things that they name."""
+"""Resolves the names that users type (ids, module:function, module:Class=JSON) to environments and wrappers."""
 
 import contextlib
 import dataclasses
@@ -19,6 +19,7 @@ import gymnasium
 from gymnasium.envs.registration import get_env_id, load_env_creator, parse_env_id
 
 from rltf.envs.atari import register_games
+from rltf.envs.legacy import as_gymnasium
 from rltf.errors import UsageError, did_you_mean, missing_extra
 from rltf.settings import parse_json_object
 
@@ -27,7 +28,7 @@ _EXTRAS = {"box2d": "box2d", "pygame": "render"}
 
 
 def module_of(name: str) -> str | None:
-    """The module that a name would import."""
+    """Return the module part of module:name, or None if there is none."""
     return name.partition(":")[0] if ":" in name else None
 
 
@@ -87,7 +88,7 @@ def find_wrapper(name: str) -> Callable[..., Any]:
 
 
 def resolve_env(name: str) -> str:
-    """The name under which an environment is made: a retired id becomes the nearest maintained version."""
+    """Validate an environment's name, and replace a retired id with the nearest maintained version."""
     module_name, env_id = module_of(name), name.rpartition(":")[2]
     if module_name is None:
         return _maintained(env_id)
@@ -125,19 +126,19 @@ def _maintained(env_id: str) -> str:
 
 
 def registered_id(name: str) -> str:
-    """ID for module:ID, once the module has registered it. Any other name stays as it is."""
+    """Shorten module:ID to ID if that id is registered, and return any other name unchanged."""
     env_id = name.rpartition(":")[2]
     return env_id if env_id in gymnasium.registry else name
 
 
 def find_env(name: str) -> str | Callable[..., Any]:
-    """The registered id, or the function, that a name stands for."""
+    """Return the registered id, or the function, that a name refers to."""
     name = registered_id(resolve_env(name))
     return name if name in gymnasium.registry else import_object(name)
 
 
 def added_specs() -> list[bytes]:
-    """What the user's script and its imports have registered, pickled for a process that has run neither."""
+    """Pickle Gymnasium's registry for a worker process, which has not run the user's script or its imports."""
     pickled = []
     for spec in gymnasium.registry.values():
         with contextlib.suppress(Exception):  # It is then unknown there, which matters only if it is asked for.
@@ -147,7 +148,10 @@ def added_specs() -> list[bytes]:
     return pickled
 
 
-def register_specs(pickled: list[bytes]) -> None:
+def register_specs(pickled: list[bytes], imports: tuple[str, ...]) -> None:
+    """In a worker, import the user's modules and then register the specs from `added_specs`."""
+    for module in imports:
+        import_module(module)
     for data in pickled:
         with contextlib.suppress(Exception):
             spec = cloudpickle.loads(data)
@@ -155,17 +159,30 @@ def register_specs(pickled: list[bytes]) -> None:
 
 
 def make_registered(env_id: str, keywords: dict[str, Any]) -> Any:
-    if "mujoco" in str(gymnasium.spec(env_id).entry_point):
-        _route_mujoco_warnings()
+    """Call `gymnasium.make`. It refuses environments written for old gym, so a user's entry point is adapted first."""
+    spec = gymnasium.spec(env_id)
+    target: Any = env_id
+    creator: Any = spec.entry_point
     try:
+        if creator and not getattr(creator, "__module__", str(creator)).startswith(("gymnasium.", "ale_py.")):
+            creator = load_env_creator(creator) if isinstance(creator, str) else creator
+            if not (isinstance(creator, type) and issubclass(creator, gymnasium.Env)):
+                target = dataclasses.replace(spec, entry_point=functools.partial(_create, creator))
+        if target is env_id and "mujoco" in str(spec.entry_point):
+            _route_mujoco_warnings()
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            return gymnasium.make(env_id, **{"disable_env_checker": True, **keywords})
+            return gymnasium.make(target, **{"disable_env_checker": True, **keywords})
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         raise explain_missing(error, env_id) from None
 
 
+def _create(creator: Callable[..., Any], /, **keywords: Any) -> gymnasium.Env:
+    env = creator(**keywords)
+    return env if isinstance(env, gymnasium.Env) else as_gymnasium(env)
+
+
 def explain_missing(error: Exception, what: str) -> UsageError:
-    """For Gymnasium's error about a package that is not installed."""
+    """Turn Gymnasium's error about a missing package into one that names the extra to install."""
     for package, extra in _EXTRAS.items():
         if package in str(error).lower():
             return missing_extra(f"{what} needs {package}, which is not installed", extra)
@@ -173,7 +190,7 @@ def explain_missing(error: Exception, what: str) -> UsageError:
 
 
 def _route_mujoco_warnings() -> None:
-    """By default MuJoCo appends them to a file in the working directory, deprecations in Gymnasium's models too."""
+    """Send MuJoCo's warnings, except deprecations, to stderr instead of a file in the working directory."""
     import mujoco
 
     def warn(message: str) -> None:

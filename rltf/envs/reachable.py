@@ -1,4 +1,4 @@
-"""What an environment's code and attributes can reach, and so may share with another copy."""
+"""Finds the data that an environment's code and attributes refer to, and so may share with another copy."""
 
 import collections
 import contextlib
@@ -18,7 +18,7 @@ import numpy as np
 
 MAX_OBJECTS, MAX_ITEMS, MAX_ENTRIES = 50_000, 1_000, 2**20  # in all; of one container; of one array
 
-# These keep no world of their own. With ctypes, any compiled library may be loaded.
+# These keep no global simulation state. With ctypes, any compiled library may be loaded.
 _LIBRARIES = (sys.stdlib_module_names - {"ctypes", "_ctypes"}) | {"rltf", "numpy", "scipy", "pandas", "sklearn"}
 _LIBRARIES |= {"gymnasium", "gym", "stable_baselines3", "ale_py", "mujoco", "Box2D", "pygame", "cv2", "PIL"}
 _LIBRARIES |= {"matplotlib", "tqdm", "tensorflow", "keras", "torch", "jax", "numba", "pytest", "_pytest"}
@@ -29,11 +29,11 @@ _LINKS = (tuple, CellType, MethodType, property, classmethod, staticmethod, func
 
 
 class ReachableState:
-    """A record of the data that `roots` lead to, other than through the objects in `skip`.
+    """Takes a snapshot of the data that can be reached from `roots` without going through the objects in `skip`.
 
     Attributes:
-        simulators: the compiled packages among it, whose state cannot be seen.
-        private: whether it is sure that there is nothing for two copies to share.
+        simulators: the compiled packages that were reached, whose state cannot be inspected.
+        private: true if two copies surely have no mutable state to share.
     """
 
     def __init__(self, roots: list[Any], skip: Iterable[Any] = ()) -> None:
@@ -57,7 +57,7 @@ class ReachableState:
         self.private = self.private and not self.simulators
 
     def has_changed(self) -> bool:
-        """Whether any of the data differs now. A list that has only grown is taken for a log."""
+        """Return whether the data has changed. A list that has only grown is taken for a log, and does not count."""
         for holder, before in self._records:
             now = _parts(holder)[: len(before) if isinstance(holder, list) else None]
             if len(now) != len(before) or not all(map(_is_same, before, now)):
@@ -66,7 +66,7 @@ class ReachableState:
 
 
 def _parts(value: Any) -> list[Any]:
-    """What an object holds or, for a function, names. One that cannot be read holds nothing."""
+    """List the objects that `value` holds or, for a function, refers to. The list is empty if reading it fails."""
     with contextlib.suppress(Exception):
         return _read_parts(value)
     return []
@@ -100,7 +100,7 @@ def _read_parts(value: Any) -> list[Any]:
 
 
 def _may_be_written(value: Any, parts: list[Any]) -> bool:
-    """Whether it is data that can change, or a function that can assign to a variable, a class or a module."""
+    """Return whether `value` is mutable data, or a function that can assign to an outer variable, class or module."""
     if isinstance(value, FunctionType) and not _is_library(value):
         return any(isinstance(part, type) and not _is_library(part) for part in parts) or any(
             use == "STORE_GLOBAL"
@@ -113,7 +113,7 @@ def _may_be_written(value: Any, parts: list[Any]) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _uses(code: CodeType) -> list[tuple[str, str]]:
-    """Each instruction that uses a variable from outside or an attribute, with that name."""
+    """List the opcode and name of each instruction that uses an outer variable, an import or an attribute."""
     kinds = ("LOAD_GLOBAL", "STORE_GLOBAL", "STORE_DEREF", "IMPORT_NAME", "LOAD_ATTR")
     inner = [use for constant in code.co_consts if isinstance(constant, CodeType) for use in _uses(constant)]
     return [(step.opname, step.argval) for step in dis.get_instructions(code) if step.opname in kinds] + inner

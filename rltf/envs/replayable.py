@@ -1,7 +1,7 @@
-"""One environment that can be brought back to any step without pickling it.
+"""Restores an environment to any step by replaying its episode, so that it need not be pickled.
 
-The journal holds the environment's random generators and `state_dict`s from just before the episode's reset, then
-each action, and a checksum of each observation and reward. Replaying it stops at the first difference.
+The journal holds the environment's random generators and `state_dict`s from just before the episode's reset, then each
+action, and a checksum of each observation and reward. A replay stops at the first difference.
 """
 
 import math
@@ -15,15 +15,12 @@ import gymnasium
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from rltf.envs.attributes import Attributes
 from rltf.envs.base import ReplayFailure, StepResult
-from rltf.envs.box2d import renew_world
 from rltf.envs.episodes import as_reward, require_order
 from rltf.envs.global_streams import GlobalStreams, may_draw
-from rltf.envs.layers import copy_states, has_state, layers_of, load_states, stateful_parts
+from rltf.envs.layers import Attributes, copy_states, has_state, layers_of, load_states, stateful_parts, sure_time_limit
 from rltf.envs.legacy import ApiAdapter, LegacyEnv
 from rltf.envs.settings import EnvSettings
-from rltf.envs.time_limits import sure_time_limit
 from rltf.spaces.observations import Frames, ObservationSpec
 from rltf.spaces.structure import leaf_spaces
 from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, set_state
@@ -32,10 +29,12 @@ from rltf.state import GENERATORS, State, get_state, is_stateful, same_state, se
 LONGEST_REPLAY = 100_000
 MAX_ACTION_BYTES = 2**22
 _OUTCOME = struct.Struct("d??")
+# These reuse their Box2D world, where the order of contacts, and so the last bits of a step, depend on past episodes.
+_REUSE_WORLD = ("gymnasium.envs.box2d.bipedal_walker", "gymnasium.envs.box2d.car_racing")
 
 
 class ReplayableEnv:
-    """Writes its observations into one row of `frames`. It has private streams behind `np.random` and `random`."""
+    """Steps one environment, keeps the journal of its episode, and writes its observations to a row of `frames`."""
 
     def __init__(
         self, env: gymnasium.Env, settings: EnvSettings, observations: ObservationSpec, frames: Frames, row: int
@@ -55,12 +54,12 @@ class ReplayableEnv:
         action_bytes = np.dtype(env.action_space.dtype).itemsize * math.prod(env.action_space.shape or ())
         self._longest = min(LONGEST_REPLAY, MAX_ACTION_BYTES // max(action_bytes, 1))
         self._start: State | None = None
-        self._length: int
-        self._actions: bytearray
-        self._checksums: array[int]
-        self._changes: dict[int, list[Any]]  # by the step after which callbacks made them
-        self._noted: tuple[int, list[Any]] | None
         self._clear_journal()
+
+    def _clear_journal(self, length: int = 0) -> None:
+        self._length, self._actions, self._checksums = length, bytearray(), array("I")
+        self._changes: dict[int, list[Any]] = {}  # states that callbacks set, by the step after which they did
+        self._noted: tuple[int, list[Any]] | None = None  # the step and the states at the last `note_changes`
 
     def reset(self) -> None:
         seed, self.seed = self.seed, None
@@ -68,7 +67,9 @@ class ReplayableEnv:
         self._clear_journal()
         if seed is not None:
             self._seed_streams(seed)
-        renew_world(self._layers[-1])
+        if type(task := self._layers[-1]).__module__ in _REUSE_WORLD:
+            task._destroy()
+            task.world = type(task.world)(gravity=tuple(task.world.gravity))
         reset = self.env.reset
         observation, info = self._streams.call(reset, seed=seed) if self._may_draw else reset(seed=seed)
         self._observations.write(observation, info or {}, self._frames, self._row)
@@ -96,7 +97,7 @@ class ReplayableEnv:
         return tuple.__new__(StepResult, (reward, terminated, truncated, info))  # twice as fast as the constructor
 
     def note_changes(self) -> None:
-        """Journal the `state_dict`s if they differ from those of an earlier call at the same step."""
+        """Add the `state_dict`s to the journal if they have changed since an earlier call at the same step."""
         if self._length > self._longest:
             return
         states = copy_states(self._stateful)
@@ -117,7 +118,7 @@ class ReplayableEnv:
         }
 
     def recover(self, snapshot: State, replay: bool) -> ReplayFailure | None:
-        """Go back to a snapshot: by replay, or failing that through the `state_dict`s alone."""
+        """Restore a snapshot by replay or, if that fails, from the `state_dict`s alone."""
         failure = None
         if snapshot["start"] is not None:
             if not replay:
@@ -135,7 +136,7 @@ class ReplayableEnv:
     def _seed_streams(self, seed: int) -> None:
         for space, own in zip(self._spaces, self._streams.seed(seed, len(self._spaces)), strict=True):
             space.seed(own)
-        # For one whose reset does not pass the seed on. The -1 marks a generator that it has assigned itself.
+        # Seed `np_random` even if `reset` does not pass the seed on. -1 marks a generator that the task assigned.
         for layer in self._layers:
             is_task = isinstance(layer, gymnasium.Env) and not isinstance(layer, gymnasium.Wrapper | LegacyEnv)
             if is_task and layer._np_random_seed != -1:
@@ -167,7 +168,7 @@ class ReplayableEnv:
         return None
 
     def _self_contained(self) -> bool:
-        """Whether the environment itself has a `state_dict`, and no wrapper has state that is unknown."""
+        """Return whether `state_dict`s cover everything: the environment has one, and no wrapper has unknown state."""
         known = (TimeLimit, OrderEnforcing, PassiveEnvChecker)
         *wrappers, core = self._layers
         return is_stateful(core) and all(has_state(layer) or type(layer) in known for layer in wrappers)
@@ -180,10 +181,6 @@ class ReplayableEnv:
         for layer in self._layers:
             if isinstance(layer, TimeLimit):
                 layer._elapsed_steps = self._length
-
-    def _clear_journal(self, length: int = 0) -> None:
-        self._length, self._actions, self._checksums = length, bytearray(), array("I")
-        self._changes, self._noted = {}, None
 
     def _checksum(self, outcome: bytes) -> int:
         checksum = zlib.crc32(outcome)
@@ -201,13 +198,13 @@ class ReplayableEnv:
         return {
             "generators": {name: get_state(rng) for name, rng in self._generators().items()},
             "states": copy_states(self._stateful),
-            **(self._streams.python.state_dict() if self._may_draw else {}),
+            **(self._streams.python_state() if self._may_draw else {}),
         }
 
     def _apply(self, captured: State) -> None:
         load_states(self._stateful, captured["states"])
         if "random" in captured:
-            self._streams.python.load_state_dict(captured)
+            self._streams.load_python_state(captured)
         for name, rng in self._generators().items():
             if name in captured["generators"]:
                 set_state(rng, captured["generators"][name])

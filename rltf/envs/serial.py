@@ -1,4 +1,4 @@
-"""Single environments, stepped one after another."""
+"""Steps single environments one after another in this process, like Gymnasium's SyncVectorEnv."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -28,7 +28,7 @@ class SerialEnvs(EnvBatch):
         owned: bool,
         frames: Frames | None = None,
     ) -> None:
-        """`frames` are arrays to write the observations into, if not its own."""
+        """If `frames` is given, observations are written to those arrays, such as a worker's shared memory."""
         require_same_spaces([(env.observation_space, env.action_space) for env in envs])
         super().__init__(len(envs), envs[0].observation_space, envs[0].action_space, settings, owned)
         self.frames = frames or self.frames

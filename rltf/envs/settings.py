@@ -1,4 +1,4 @@
-"""The settings that say which environments to make."""
+"""Declares the settings that say which environments to make."""
 
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal
@@ -48,22 +48,22 @@ class EnvSettings(Settings):
     )
 
     def named_code(self) -> dict[str, list[str]]:
-        """By setting, the user's code that is wrapped around every environment, as module:Name."""
+        """Return the module:Name of each wrapper or other code of the user's, keyed by the setting that names it."""
         named = {name: np.atleast_1d(getattr(self, name)).tolist() for name in self.code_settings}
         return {name: [part.partition("=")[0] for part in parts] for name, parts in named.items()}
 
     def own_wrappers(self, objects: Mapping[str, Any]) -> list[Callable[..., Any]]:
-        """What the agent itself wraps around the user's wrappers."""
+        """Return the wrappers that the agent itself applies, outside the user's wrappers."""
         return []
 
     @property
     def on_hardware(self) -> bool:
-        """Whether the environment runs in real time."""
+        """This is true if the environment runs in real time."""
         return False
 
     @property
     def test_count(self) -> int:
-        """How many of the last environments are logged and never trained on."""
+        """This many environments, the last ones, are logged but never trained on."""
         return 0
 
     @property

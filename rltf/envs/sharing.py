@@ -1,7 +1,7 @@
-"""Finds out whether copies of an environment can train side by side in one process, by trying two in another.
+"""Tests whether copies of an environment can train in one process, by running two of them in a separate process.
 
-They cannot if the second is refused, as by stable-retro, or moves the first, as in PyBullet's default client. What
-copies only read or only log to, such as a curriculum's level or a list of results, does not count.
+They cannot if the second is refused, as by stable-retro, or changes the first, as in PyBullet's default client. Data
+that copies only read or only log to, such as a curriculum's level or a list of results, does not count.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium import spaces
 
 from rltf.envs.layers import layers_of
-from rltf.envs.names import added_specs, import_module, register_specs
+from rltf.envs.names import added_specs, register_specs
 from rltf.envs.reachable import ReachableState
 from rltf.envs.recipe import Recipe
 from rltf.envs.serial import SerialEnvs
@@ -31,9 +31,9 @@ LARGEST_PICKLE = 100_000_000  # bytes
 
 
 class PickledRecipe:
-    """A recipe, pickled before it has made anything, since the script's variables that it uses go with it.
+    """Pickles a recipe, with the script's variables that it uses, before it has made any environment.
 
-    Later they may hold a world in mid-episode, or a flag that says the process already has its one simulator.
+    Later those variables may hold a running simulation, or a flag that says the process already has its simulator.
     """
 
     def __init__(self, recipe: Recipe) -> None:
@@ -44,11 +44,13 @@ class PickledRecipe:
         self.portable = bool(self._pickled) and os.name == "posix"
 
     def open(self) -> Recipe:
-        """In a worker: the recipe, with the modules and ids that it may need."""
-        for module in self._imports:
-            import_module(module)
-        register_specs(self._specs)
+        """In a worker, unpickle the recipe, after loading the modules and ids that it may need."""
+        register_specs(self._specs, self._imports)
         return pickle.loads(self._pickled)
+
+    def make_alone(self, streams: RandomStreams, share: range) -> list[Any]:
+        """In a worker, make the single environment whose index is in `share`."""
+        return [dataclasses.replace(self.open(), streams=streams).member(share.start)]
 
 
 class _BoundedBuffer(io.BytesIO):
@@ -59,7 +61,7 @@ class _BoundedBuffer(io.BytesIO):
 
 
 def try_copies(pickled: PickledRecipe) -> tuple[bool, str]:
-    """Whether each copy needs a process of its own, and what to tell the user of the trial."""
+    """Run the test. Return whether each copy needs a process of its own, and a message for the user."""
     tried = "To see whether copies share a world, two played a few episodes at random in another process."
     with contextlib.ExitStack() as stack, contextlib.suppress(Exception, SystemExit):
         if pickled.portable:
@@ -78,7 +80,7 @@ def try_copies(pickled: PickledRecipe) -> tuple[bool, str]:
 
 
 def _play_alone(state: dict[str, Any], pickled: PickledRecipe) -> bool:
-    """Returns False, without a step, if the environment has nothing to share."""
+    """Record an episode of the first copy. Return False, without a step, if it has no state to share."""
     state["recipe"], state["made"] = dataclasses.replace(pickled.open(), render_mode=""), []
     state["first"] = _add_copy(state)
     if ReachableState(layers_of(state["made"][0])).private:
@@ -88,7 +90,7 @@ def _play_alone(state: dict[str, Any], pickled: PickledRecipe) -> bool:
 
 
 def _is_disturbed(state: dict[str, Any]) -> bool:
-    """If a second copy may have changed what the first can reach, only an exact repeat clears it. Noise does not."""
+    """Return whether a second copy may change the first's state, and the first then fails to repeat its episode."""
     reachable = ReachableState(layers_of(state["made"][0]))
     second = _add_copy(state)
     _episode(second, seed=1, steps=3)
@@ -106,7 +108,7 @@ def _add_copy(state: dict[str, Any]) -> SerialEnvs:
 
 
 def _episode(envs: SerialEnvs, seed: int, steps: int = TRIAL_STEPS, beside: SerialEnvs | None = None) -> list[Any]:
-    """The observations' hashes, rewards and ends of one episode of random actions."""
+    """Play one episode of random actions, and return its rewards, end flags and observation hashes."""
     history: list[Any] = []
     with envs.using_wrapper_states({}):
         envs.restart(RandomStreams(seed))

@@ -1,7 +1,6 @@
 """Makes the training and the evaluation environments from whatever the user gave."""
 
 import contextlib
-import dataclasses
 import functools
 import weakref
 from collections.abc import Mapping
@@ -12,7 +11,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from rltf.envs.base import EnvBatch
 from rltf.envs.layers import layers_of
-from rltf.envs.names import added_specs, find_env, find_wrapper, import_module, register_specs
+from rltf.envs.names import added_specs, find_env, find_wrapper, register_specs
 from rltf.envs.reachable import ReachableState
 from rltf.envs.recipe import Recipe, is_instance
 from rltf.envs.serial import SerialEnvs
@@ -25,7 +24,7 @@ from rltf.machine import require_memory
 from rltf.streams import RandomStreams
 
 WORKER_BYTES = 60_000_000  # at the least, for an interpreter with NumPy and Gymnasium
-SHARING = "copies"  # the key, in an `EnvBatch.notes`, of what became of copies that may share a world
+SHARING = "copies"  # the key, in an `EnvBatch.notes`, of the message about copies that may share state
 _RENDER_MODES = {
     "training": {"train": "human", "both": "human"},
     "evaluation": {"eval": "human", "both": "human", "film": "rgb_array"},
@@ -43,16 +42,16 @@ _local_envs: weakref.WeakKeyDictionary[EnvBatch, _LocalEnvs] = weakref.WeakKeyDi
 
 
 def close_envs(envs: EnvBatch) -> None:
-    """Close them, so that they no longer count as being in this process."""
+    """Close the environments, and stop counting them among those that a new copy might disturb."""
     _local_envs.pop(envs, None)
     with contextlib.suppress(SystemExit):  # Some end `close` with sys.exit, which would hide a failed run's error.
         envs.close()
 
 
 class EnvSource:
-    """`objects` stand in for the settings of the same name where the user gave Python objects instead of text.
+    """Makes an agent's environments, giving each copy its own process if copies may share state.
 
-    Copies that may not be able to live in one process each get their own.
+    `objects` replace the settings of the same name where the user gave Python objects instead of text.
     """
 
     def __init__(self, settings: EnvSettings, objects: Mapping[str, Any]) -> None:
@@ -66,18 +65,15 @@ class EnvSource:
         if self._given["env"] == "":
             raise UsageError(f"name an environment with {label('env')}, such as Pendulum-v1")
         envs = self._make("training", streams, settings.n_envs, settings.env_workers)
-        if settings.env_groups > (most := 1 if isinstance(envs, VectorEnvs) else envs.count):
+        whole = isinstance(envs, VectorEnvs)
+        if settings.env_groups > (1 if whole else envs.count):
             envs.close()
-            why = (
-                "this vector environment steps as a whole"
-                if isinstance(envs, VectorEnvs)
-                else f"{label('n_envs')} is {most}"
-            )
+            why = "this vector environment steps as a whole" if whole else f"{label('n_envs')} is {envs.count}"
             raise UsageError(f"{label('env_groups')} cannot be {settings.env_groups}: {why}")
         return envs
 
     def evaluation(self, streams: RandomStreams) -> EnvBatch:
-        """If this process refuses a second copy and no other can make one, the training environments have to serve."""
+        """Make the evaluation environment. If no second copy can be made in any process, return the training ones."""
         try:
             return self._make("evaluation", streams, count=1, workers=0)
         except Exception as error:
@@ -109,7 +105,7 @@ class EnvSource:
         return _with_note(envs, note)
 
     def _make_locally(self, role: str, recipe: Recipe, count: int, tried: bool) -> EnvBatch:
-        """Make the environments in this process, unless they would share a world with each other."""
+        """Make the environments in this process, unless a test shows that they would share state."""
         pickled = self._pickled_recipes.get(role)
         outside = ReachableState([recipe.code()] if pickled else [])
         first, note = recipe.build(0), ""
@@ -127,13 +123,13 @@ class EnvSource:
         return _with_note(envs, note)
 
     def _in_own_processes(self, role: str, streams: RandomStreams, count: int) -> EnvBatch | None:
-        """Each environment in a process of its own, or None if they cannot be made there."""
+        """Make each environment in a process of its own, or return None if that fails."""
         if (pickled := self._pickled_recipes.get(role)) and pickled.portable:
             require_memory(WORKER_BYTES * count, "a process for each environment", f"lower {label('n_envs')}")
             settings = self._settings.model_copy(update={"n_envs": count, "env_workers": count})
             with contextlib.suppress(Exception):
                 return _with_note(
-                    WorkerEnvs(functools.partial(_make_alone, pickled, streams), streams, settings),
+                    WorkerEnvs(functools.partial(pickled.make_alone, streams), streams, settings),
                     f"Copies of the environment may share a world, so each {role} environment has its own process. "
                     "What the script changes in its own variables from now on does not reach them.",
                 )
@@ -154,7 +150,7 @@ class EnvSource:
 
 
 def _pickle_recipe(recipe: Recipe) -> PickledRecipe | None:
-    """None where copies are never tried: an instance, hardware, and Gymnasium's own tasks."""
+    """Pickle a recipe, unless its copies are never tested: for an instance, hardware, or Gymnasium's own tasks."""
     spec = gymnasium.registry.get(recipe.maker) if isinstance(recipe.maker, str) else None
     known = spec is not None and str(spec.entry_point).startswith(("gymnasium.envs.", "ale_py."))
     return None if known or is_instance(recipe.maker) or recipe.settings.on_hardware else PickledRecipe(recipe)
@@ -197,16 +193,9 @@ def _in_workers(recipe: Recipe) -> EnvBatch:
 
 
 def _make_share(recipe: Recipe, specs: list[bytes], share: range) -> list[gymnasium.Env]:
-    """In a worker: the environments with these indices."""
-    for module in recipe.settings.imports:
-        import_module(module)
-    register_specs(specs)
+    """In a worker, make the environments with these indices."""
+    register_specs(specs, recipe.settings.imports)
     members = list(map(recipe.build, share))
     if isinstance(members[0], VectorEnv) or len(set(map(id, members))) < len(share):
         raise UsageError(f"{label('env_workers')} needs an id or a function that makes new single environments")
     return list(map(recipe.wrap, members))
-
-
-def _make_alone(pickled: PickledRecipe, streams: RandomStreams, share: range) -> list[gymnasium.Env]:
-    """In a worker: the one environment with this index."""
-    return [dataclasses.replace(pickled.open(), streams=streams).member(share.start)]

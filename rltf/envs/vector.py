@@ -1,4 +1,4 @@
-"""A user's Gymnasium vector environment, in any of the three autoreset modes."""
+"""Steps a user's Gymnasium vector environment, in any of the three autoreset modes."""
 
 import contextlib
 import random
@@ -8,18 +8,16 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from rltf.envs.attributes import Attributes
 from rltf.envs.base import EnvBatch, ReplayFailure, StepResult
 from rltf.envs.episodes import as_reward, require_order
 from rltf.envs.global_streams import GlobalStreams
-from rltf.envs.layers import copy_states, layers_of, load_states, stateful_parts
+from rltf.envs.layers import Attributes, copy_states, layers_of, load_states, stateful_parts
 from rltf.envs.settings import EnvSettings
 from rltf.errors import UsageError
 from rltf.streams import RandomStreams
 
 # Where Gymnasium 1, Gymnasium 0.29 and Stable-Baselines3 keep the last observation of an episode in same-step mode.
 _FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation")
-_MODES = "AutoresetMode.NEXT_STEP, SAME_STEP or DISABLED"
 
 
 class VectorEnvs(EnvBatch):
@@ -41,7 +39,7 @@ class VectorEnvs(EnvBatch):
         if type(env.unwrapped).__module__.startswith("ale_py."):
             self.notes["reward"] = "Unless it is made with reward_clipping=False, ale_py clips the logged scores too."
         self._seeds: list[int] | None = None
-        self._first: list[tuple[Any, dict[str, Any]]] = []  # In same-step mode, what follows an episode's end.
+        self._first: list[tuple[Any, dict[str, Any]]] = []  # In same-step mode, the results of the autoresets.
         self._resetting: set[int] = set()  # In next-step mode, the environments whose next step is their reset.
         self.restart(streams)
 
@@ -89,8 +87,8 @@ class VectorEnvs(EnvBatch):
     def _step(self, actions: np.ndarray, group: range) -> list[StepResult | None]:
         batch, rewards, terminated, truncated, infos = self._streams.step(self.env.step, actions)
         if np.asarray(terminated).dtype != bool:
-            for results in zip(rewards, terminated, truncated, strict=True):
-                require_order(*results)
+            for outcome in zip(rewards, terminated, truncated, strict=True):
+                require_order(*outcome)
         self._first = self._rows(batch, infos)
         results: list[StepResult | None] = []
         for index, (observation, info) in enumerate(self._first):
@@ -103,7 +101,7 @@ class VectorEnvs(EnvBatch):
         return results
 
     def _ending(self, observation: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """An episode's last observation and info, which must be where the declared mode has them."""
+        """Return an episode's last observation and info, and raise if they contradict the declared autoreset mode."""
         key = next((key for key in _FINAL_KEYS if key in info), None)
         if self._mode is AutoresetMode.NEXT_STEP and key == "final_obs":
             raise UsageError(
@@ -123,7 +121,7 @@ class VectorEnvs(EnvBatch):
         return self._rows(*self._streams.call(self.env.reset, **options))
 
     def _rows(self, batch: Any, infos: Any) -> list[tuple[Any, dict[str, Any]]]:
-        """Each environment's observation and info. Gymnasium's DictInfoToList has already taken the infos apart."""
+        """Split a batch into each environment's observation and info. `infos` may be a dict of arrays or a list."""
         own = infos if isinstance(infos, list | tuple) else [_row_of(infos, index) for index in self.all]
         return list(zip(iterate(self.env.observation_space, batch), own, strict=True))
 
@@ -141,7 +139,7 @@ class VectorEnvs(EnvBatch):
 
 
 class _GlobalSeed(int):
-    """Seeds `np.random` and `random` in the process that unpickles it. Forked members would all draw the same."""
+    """Seeds `np.random` and `random` in the process that unpickles it, as forked workers would all draw alike."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _seed_globals, (int(self),)
@@ -153,19 +151,20 @@ def _seed_globals(seed: int) -> None:
 
 
 def _declared_mode(env: VectorEnv) -> AutoresetMode:
-    """A wrong guess would shift every episode by a step, and nothing would show it."""
+    """Return the declared autoreset mode. It is never guessed: a wrong one would silently shift every episode."""
     mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
     try:
         return AutoresetMode(mode)
     except ValueError:
         raise UsageError(
             f"the vector environment {type(env.unwrapped).__name__} does not say when it resets: its "
-            f"metadata['autoreset_mode'] is {mode!r}, and must be Gymnasium's {_MODES}"
+            f"metadata['autoreset_mode'] is {mode!r}, and must be Gymnasium's AutoresetMode.NEXT_STEP, SAME_STEP or "
+            "DISABLED"
         ) from None
 
 
 def _row_of(infos: dict[str, Any], index: int) -> dict[str, Any]:
-    """One environment's info, from a dict of arrays in which `_key` says which environments gave `key`."""
+    """Extract one environment's info from a dict of arrays, in which `_key` says which environments gave `key`."""
     return {
         key: _row_of(value, index) if isinstance(value, dict) else value[index]
         for key, value in infos.items()

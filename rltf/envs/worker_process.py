@@ -1,7 +1,7 @@
-"""A process that holds some environments and does what it is asked with them, and its parent's handle on it.
+"""Runs functions in a worker process that holds environments.
 
-It is a new interpreter that gets its work by cloudpickle. Unlike a `multiprocessing` child, it does not run the user's
-script again, which therefore needs no `__main__` guard, and whatever that imports stays out of it.
+The worker is a new interpreter that gets its work by cloudpickle. Unlike a `multiprocessing` child, it does not run the
+user's script again, so the script needs no `__main__` guard and its imports are not loaded in the worker.
 """
 
 import contextlib
@@ -30,11 +30,11 @@ _PROGRAM = "import sys; sys.path[:] = sys.argv[2:]; from rltf.envs.worker_proces
 
 
 class WorkerTraceback(Exception):
-    """Shown as the cause of an error that was raised in a worker."""
+    """Carries a worker's traceback, as the cause of the error that is raised again in the parent."""
 
 
 class Worker:
-    """Requests are answered in order. `ask` does not wait; `answer` waits for the one with that ticket."""
+    """Starts a worker and sends it requests. `ask` returns a ticket at once, and `answer` waits for its result."""
 
     def __init__(self, name: str, *shared_files: int, quiet: bool = False) -> None:
         self._name, output = name, subprocess.DEVNULL if quiet else None
@@ -54,7 +54,7 @@ class Worker:
         _workers.add(self)
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> int:
-        """Have it call `function(state, *arguments)`, where `held` is a dict that lasts as long as it does."""
+        """Have the worker call `function(state, *arguments)`, where `state` is a dict that it keeps between calls."""
         try:
             request = cloudpickle.dumps((function, arguments))
         except (TypeError, pickle.PicklingError) as error:
@@ -79,7 +79,7 @@ class Worker:
         return result
 
     def request_exit(self) -> None:
-        """Have it close its environments and exit. One that is still busy after a moment is let go without that."""
+        """Tell the worker to close its environments and exit. Kill it if it is still busy after `GRACE_SECONDS`."""
         with contextlib.suppress(RunError, OSError):
             while self._answered < self._asked and self._connection.poll(GRACE_SECONDS):
                 self._receive(self._answered + 1)
@@ -87,9 +87,9 @@ class Worker:
                 return self._connection.send_bytes(b"")
         self._process.kill()
 
-    def join(self, timeout: float | None = None) -> None:
+    def join(self) -> None:
         try:
-            self._process.wait(timeout)
+            self._process.wait()
         finally:
             self.disconnect()
 
@@ -111,7 +111,7 @@ class Worker:
 
 
 def _disconnect_all() -> None:
-    """A forked copy of the parent must not keep its workers alive."""
+    """Close a forked child's copies of the connections, which would keep the parent's workers alive."""
     for worker in _workers:
         worker.disconnect()
 
@@ -156,7 +156,7 @@ def _reply(request: bytes, state: dict[str, Any]) -> bytes:
 
 
 def _end_with_parent() -> None:
-    """Also if an environment is stuck in a step."""
+    """Exit soon after the parent process ends, even if an environment is stuck in a step."""
     os.read(0, 1)
     time.sleep(GRACE_SECONDS)
     os._exit(1)

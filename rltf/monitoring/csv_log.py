@@ -1,4 +1,4 @@
-"""A CSV log with one header, which grows a column when a row first has it."""
+"""Writes a CSV log that gains a column when a row first has it, and that keeps the user's edits."""
 
 import contextlib
 import csv
@@ -21,15 +21,15 @@ _NUMBER = re.compile(r"[-+.\de]*|nan|-?inf")
 
 
 class CsvLog(Stateful):
-    """Kept in memory until it is attached to a file. Its state is a position: how many rows, and which columns.
+    """Keeps rows in memory until it is attached to a file. A checkpoint holds only its row count and its columns.
 
-    The file may have more columns than `columns`. Those are the user's, and are kept.
+    The file may have more columns than `columns`. The user added those, and they are kept.
     """
 
     saved = ("columns", "count")
 
     def __init__(self, columns: Sequence[str], kept: bool = True) -> None:
-        """One that is not `kept` only learns of its columns."""
+        """With `kept=False`, the log tracks its columns but stores no rows."""
         self.columns, self.count, self._kept = list(columns), 0, kept
         self._first_columns = tuple(columns)  # Every whole row has at least as many cells.
         self.path: Path | None = None
@@ -38,7 +38,7 @@ class CsvLog(Stateful):
         self._write(self._file, [])
 
     def append(self, rows: Sequence[Mapping[str, float]]) -> None:
-        self._take_edits()
+        self._reload_if_edited()
         self._add_columns(itertools.chain(*rows))
         rows = rows if self._kept else []
         csv.writer(self._file, lineterminator="\n").writerows(
@@ -48,7 +48,7 @@ class CsvLog(Stateful):
         self.count += len(rows)
 
     def move_cells(self, source: str, target: str) -> None:
-        """Move the values that the column `source` has so far to the column `target`."""
+        """Move the values in the column `source` to the column `target`."""
         self._add_columns([source, target])
         old, new = self._header.index(source), self._header.index(target)
 
@@ -67,9 +67,9 @@ class CsvLog(Stateful):
             self._write(file, self._rows())
 
     def rewind(self, source: Path, in_place: bool) -> int:
-        """Take a file's rows up to this log's position, dropping later and torn ones. Returns how many it lacked."""
+        """Load the first `count` complete rows of a file and drop the rest. Return how many rows were missing."""
         expected = self.count
-        self._take(source, in_place, expected)
+        self._load(source, in_place, expected)
         return expected - self.count
 
     def sync(self) -> None:
@@ -80,8 +80,8 @@ class CsvLog(Stateful):
         with contextlib.suppress(OSError):  # Every row was flushed when it came, so this error has been raised before.
             self._file.close()
 
-    def _take_edits(self) -> None:
-        """If another program has replaced or rewritten the file, go on from that version. A deleted one is put back."""
+    def _reload_if_edited(self) -> None:
+        """Reload the file if another program has changed or replaced it, and write it again if it was deleted."""
         if not self.path:
             return
         if not self.path.exists():
@@ -91,11 +91,11 @@ class CsvLog(Stateful):
             while size != (size := self.path.stat().st_size):  # That program may still be writing.
                 time.sleep(0.2)
             with self.path.open("ab") as file:
-                file.write(b"\n")  # An editor may leave it out, and the last row would pass for torn.
-            self._take(self.path, in_place=True, limit=None)
+                file.write(b"\n")  # An editor may leave it out, and the last row would look partly written.
+            self._load(self.path, in_place=True, limit=None)
 
-    def _take(self, source: Path, in_place: bool, limit: int | None) -> None:
-        """Make the first `limit` rows of a file the log's. If that may lose anything of use, a .bak is kept."""
+    def _load(self, source: Path, in_place: bool, limit: int | None) -> None:
+        """Replace the log's rows with the first `limit` of a file. Keep a .bak copy if the user's data may be lost."""
         with contextlib.closing(self._read(source)) as rows:
             header = next(rows, [])
             # Otherwise some other program has saved it in a dialect of its own.
@@ -119,15 +119,15 @@ class CsvLog(Stateful):
         self._header = [header[index] for index in kept]
         self._header += [name for name in self.columns if name not in self._header]
 
-        def taken() -> Iterable[list[str]]:
+        def loaded() -> Iterable[list[str]]:
             with contextlib.closing(self._read(source)) as rows:
                 for row in itertools.islice(rows, 1, None if limit is None else limit + 1):
                     yield [row[index] if index < len(row) else "" for index in kept]
 
-        self._rewrite(taken(), source if in_place else None)
+        self._rewrite(loaded(), source if in_place else None)
 
     def _read(self, path: Path) -> Generator[list[str], None, None]:
-        """A file's header and rows, without empty and torn ones."""
+        """Yield a file's header and rows, skipping empty and partly written ones."""
         if path.exists():
             with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
                 least = len(self._first_columns)
@@ -143,7 +143,7 @@ class CsvLog(Stateful):
             self._rewrite(self._rows(), self.path)
 
     def _rows(self) -> Iterable[list[str]]:
-        """The rows so far. They are read through the open file, which may have been moved or deleted."""
+        """Yield the rows so far. They are read through the open file, since its path may have been moved or deleted."""
         in_memory = isinstance(self._file, io.StringIO) and io.StringIO(self._file.getvalue())
         with in_memory or open(self._file.fileno(), closefd=False, **_TEXT) as file:
             file.seek(0)
@@ -169,6 +169,6 @@ class CsvLog(Stateful):
 
 
 def _parse(file: IO[str]) -> Iterable[list[str]]:
-    """The rows of a file that are not empty. A last line without its ending is torn, and is left out."""
+    """Yield a file's non-empty rows. A last line without a line ending was only partly written, and is skipped."""
     rows = csv.reader((line for line in file if line.endswith(("\n", "\r"))), skipinitialspace=True)
     return filter(any, rows)

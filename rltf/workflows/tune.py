@@ -1,4 +1,4 @@
-"""A search over settings with Optuna, whose best are then tried again on seeds that the search has not seen."""
+"""Searches for hyperparameters with Optuna, and then re-runs the best ones on seeds that the search did not use."""
 
 import contextlib
 import csv
@@ -39,10 +39,10 @@ class Finalist(NamedTuple):
 
 
 class Tuning:
-    """Its state is Optuna's journal in `folder`, so several processes can work on it, and a later one can go on.
+    """Runs a search whose state is Optuna's journal in `folder`, so that processes can share it and resume it.
 
-    `keywords` make the agent with the starting settings. A search trial's user attributes hold its settings; so do
-    those of a confirming one, with the number of the trial that they come from.
+    `keywords` make the agent with the starting settings. Each trial's user attributes hold its settings. Those of a
+    confirmation trial also hold the number of the search trial that it repeats.
     """
 
     def __init__(self, agent_type: type[Agent], keywords: dict[str, Any], space: SearchSpace, folder: Path) -> None:
@@ -64,7 +64,7 @@ class Tuning:
         self._confirmation = optuna.create_study(study_name="confirmation", **options)
 
     def begin(self, start: Agent) -> None:
-        """Once in each attempt, with the starting agent: refuse another search's journal, and drop dead trials."""
+        """Start or resume the search: refuse another search's journal, and mark interrupted trials as failed."""
         config = start.setup.config_file()
         own = json.loads(json.dumps({"agent": config.agent, "the space": self._space.table} | config.settings))
         for name, value in self._search.user_attrs.get("task", own).items():
@@ -82,7 +82,7 @@ class Tuning:
             for trial in study.get_trials(states=[self._optuna.trial.TrialState.RUNNING]):
                 study.tell(trial.number, state=self._optuna.trial.TrialState.FAIL)
 
-    def work_on_search(self, trials: int, say: Callable[[str], None]) -> None:
+    def work_on_search(self, trials: int, report: Callable[[str], None]) -> None:
         while True:
             self._require_folder()
             with self._lock:
@@ -94,10 +94,11 @@ class Tuning:
                 trial = self._search.ask()
                 trial.set_user_attr("settings", self._space.suggest(trial))
             outcome = self._run(self._search, trial, seed, prunes=True)
-            say(f"trial {trial.number}: {outcome} with {describe(trial.user_attrs['settings'])}")
+            settings = ", ".join(f"{name} {show(value)}" for name, value in trial.user_attrs["settings"].items())
+            report(f"trial {trial.number}: {outcome} with {settings}")
             self.write_trials()
 
-    def work_on_confirmation(self, say: Callable[[str], None]) -> None:
+    def work_on_confirmation(self, report: Callable[[str], None]) -> None:
         while True:
             self._require_folder()
             with self._lock:
@@ -106,18 +107,18 @@ class Tuning:
                     for x in _counted(self._confirmation)
                     if x.user_attrs
                 }
-                owed = [(x, k) for x in self.finalists() for k in range(FRESH_SEEDS) if (x.trial, k) not in taken]
-                if not owed:
+                pending = [(x, k) for x in self.finalists() for k in range(FRESH_SEEDS) if (x.trial, k) not in taken]
+                if not pending:
                     return
-                (finalist, repeat), trial = owed[0], self._confirmation.ask()
+                (finalist, repeat), trial = pending[0], self._confirmation.ask()
                 for name, value in {"repeat": repeat, "trial": finalist.trial, "settings": finalist.settings}.items():
                     trial.set_user_attr(name, value)
             seed = RandomStreams(self._search.user_attrs["task"]["seed"]).seed("confirmation", repeat)
             outcome = self._run(self._confirmation, trial, seed, prunes=False)
-            say(f"{name_of(finalist.trial)}, fresh seed {repeat + 1} of {FRESH_SEEDS}: {outcome}")
+            report(f"{name_of(finalist.trial)}, fresh seed {repeat + 1} of {FRESH_SEEDS}: {outcome}")
 
     def finalists(self) -> list[Finalist]:
-        """The starting settings and the search's best trials, with their scores on the fresh seeds so far."""
+        """Return the starting settings and the search's best trials, with their scores on the fresh seeds so far."""
         complete = self._search.get_trials(states=[self._optuna.trial.TrialState.COMPLETE])
         best = sorted(complete, key=lambda trial: -trial.value)[:FINALISTS]
         repeats = [trial for trial in _counted(self._confirmation) if trial.state.is_finished()]
@@ -128,7 +129,7 @@ class Tuning:
         return [Finalist(number, own, scores[number]) for number, own in settings.items()]
 
     def write_best(self) -> Finalist:
-        """The finalist with the best mean on the fresh seeds. It is written unless that is the starting settings."""
+        """Return the finalist with the best mean, and write it to best.toml unless it is the starting settings."""
         finalists = self.finalists()
         if len(finalists) == 1:
             raise RunError(f"no trial ran to its end; {self.folder / TRIALS} has the reasons")
@@ -158,7 +159,7 @@ class Tuning:
                 writer.writerow([trial.number, trial.state.name.lower(), *scores, *settings, error, *added])
 
     def _require_folder(self) -> None:
-        """Optuna opens its journal by name each time, and would start another in the place of one that has gone."""
+        """Raise if the folder has gone. Optuna opens its journal by path each time, and would start a new one."""
         if not (self.folder / JOURNAL).exists():
             raise RunError(
                 f"{self.folder} was moved or deleted during the search. "
@@ -166,7 +167,7 @@ class Tuning:
             )
 
     def _users_cells(self, columns: list[str]) -> dict[str, dict[str, str]]:
-        """What the user has added to trials.csv beside these columns, by column and trial."""
+        """Read the columns that the user has added to trials.csv, keyed by column name and trial number."""
         cells: dict[str, dict[str, str]] = defaultdict(dict)
         if (self.folder / TRIALS).exists():
             with (self.folder / TRIALS).open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
@@ -181,7 +182,7 @@ class Tuning:
         return self._agent_type(**self._keywords | settings, verbose=0)
 
     def _run(self, study: Any, trial: Any, seed: int, prunes: bool) -> str:
-        """Every trial is scored on the same starts, and the confirming ones on others."""
+        """Train and score a trial. Search trials share one evaluation seed, and confirmation trials use others."""
         states, starts = self._optuna.trial.TrialState, 0 if prunes else seed
         fixed = {"seed": seed, "eval_freq": 0, "eval_step_limit": self._search.user_attrs["step_limit"]}
         try:
@@ -208,12 +209,8 @@ def name_of(trial: int) -> str:
     return "starting settings" if trial == START else f"trial {trial}"
 
 
-def describe(settings: dict[str, Any]) -> str:
-    return ", ".join(f"{name} {show(value)}" for name, value in settings.items())
-
-
 def _drop_torn_records(journal: Path) -> None:
-    """Remove what a crash left of a record: at the journal's end, or at the start of a line that went on from there."""
+    """Remove the partly written records that a crash left at the journal's end or at the start of a line."""
     data = journal.read_bytes() if journal.exists() else b""
     whole = b"".join(line[max(line.rfind(b'{"op_code"'), 0) :] + b"\n" for line in data.split(b"\n")[:-1])
     if whole != data:
@@ -222,10 +219,10 @@ def _drop_torn_records(journal: Path) -> None:
 
 
 def _counted(study: Any) -> list[Any]:
-    """All trials but those that were interrupted, which failed without an error."""
+    """Return a study's trials, except interrupted ones, which are marked as failed without an error message."""
     return [trial for trial in study.trials if trial.state.name != "FAIL" or "error" in trial.user_attrs]
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
+    """Put a quote before a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if re.match(r"[=+@]|-(?![\d.e+-]+$)", cell) else cell
