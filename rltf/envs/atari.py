@@ -40,7 +40,7 @@ def make_atari(env_id: str, **keywords: Any) -> gymnasium.Env:
     Rewards are the true score, and a lost life does not end the episode. The id decides on sticky actions.
     """
     if keywords.get("obs_type", "grayscale") != "grayscale":
-        raise UsageError("Atari preprocessing gives grey pictures; for another obs_type, add --no-atari-preprocessing")
+        raise UsageError("Atari preprocessing gives grey images; for another obs_type, add --no-atari-preprocessing")
     register_games()
     options = {"disable_env_checker": True, **keywords, "frameskip": 1, "obs_type": "grayscale"}
     env = Emulator(gymnasium.make(env_id, **options))

@@ -38,8 +38,8 @@ class EnvSettings(Settings):
         min_length=1,
         fixed="network",
     )
-    image_size: Widths = setting((), "resize pictures to this height and width", max_length=2, fixed="network")
-    grayscale: bool = setting(False, "turn RGB pictures grey", fixed="network")
+    image_size: Widths = setting((), "resize images to this height and width", max_length=2, fixed="network")
+    grayscale: bool = setting(False, "convert RGB images to grayscale", fixed="network")
     atari_preprocessing: bool = setting(
         True, "for Atari ids: no-op starts, frame skip, 84x84 grey, 4 frames, clipped rewards", fixed="network"
     )
