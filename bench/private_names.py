@@ -55,7 +55,7 @@ class PublicCall:
 def later_agents(private: bool) -> list[float]:
     """Return the seconds and the megabytes that each small agent after the second takes to make its first updates."""
     if not private:
-        updater.shared = lambda function: function  # type: ignore[attr-defined]
+        updater.shared = lambda function: function
     marks = []
     for seed in range(AGENTS):
         with AgentDDPG("Pendulum-v1", preset=False, hidden=(64, 64), seed=seed, verbose=0) as agent:
@@ -72,7 +72,7 @@ def main() -> None:
         "predict_microseconds": ["predict on a small image, µs"],
         "later_agents": ["each later agent, s", "each later agent, MB"],
     }
-    rows = []
+    rows: list[tuple[object, ...]] = []
     for function, names in measures.items():
         turns = [[call(f"private_names.{function}", private) for private in (True, False)] for _ in range(3)]
         medians = np.median(turns, axis=0).reshape(2, -1)
