@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from rltf.agents import Agent
+from rltf.agents.core.schedule_length import require_rates
 from rltf.agents.core.setup import agent_name
 from rltf.cli.hints import command_line, describe_preset, import_flags
 from rltf.errors import RunError, UsageError, flag
@@ -65,7 +66,7 @@ def _begin_runs(
                     flags["load_model"], as_saved["load_model"] = pinned, agent.config.load_model
                 agent.setup.settle(**as_saved)
                 agent.setup.require_directory(writes=True)
-                agent.training.require_rates(agent.config.max_steps)
+                require_rates(agent.learner, agent.config.max_steps)
                 parent = parent or RunDirectory.create_default(agent.name, agent.env_name)
                 run = parent.of_seed(seed)
                 try:

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from rltf.agents import Agent
-from rltf.agents.core.evaluation import Evaluation
-from rltf.agents.core.evaluator import Evaluator
+from rltf.agents.core.evaluation import Evaluation, Evaluator
 from rltf.backend import muted_stderr
 from rltf.envs.atari import frame_rate, is_emulated
 from rltf.envs.base import EnvBatch

@@ -7,7 +7,7 @@ from typing import Any
 
 from rltf.agents import AGENTS, Agent
 from rltf.agents.core.environments import Environments
-from rltf.agents.core.evaluator import Evaluator
+from rltf.agents.core.evaluation import Evaluator
 from rltf.agents.core.setup import Setup, agent_name, import_refusal
 from rltf.envs.names import import_object, module_of
 from rltf.errors import UsageError, did_you_mean

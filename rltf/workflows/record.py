@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from rltf.agents import Agent
-from rltf.agents.core.evaluation import Evaluation, RecordedStep
-from rltf.agents.core.evaluator import Evaluator
+from rltf.agents.core.evaluation import Evaluation, Evaluator, RecordedStep
 from rltf.files import output_file, require_new_file
 from rltf.memory.datasets import ACTIONS, REWARDS, STARTS, file_keys
 from rltf.spaces import MASK

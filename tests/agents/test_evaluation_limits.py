@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from rltf.agents import AgentDDPG
-from rltf.agents.core.evaluator import Evaluator
+from rltf.agents.core.evaluation import Evaluator
 from rltf.cli import evaluate, play, train, tune
 from rltf.errors import UsageError
 from tests.support import SMALL_FLAGS, AgentFake, Walk, assert_same_logs, make, read_csv, record, reload

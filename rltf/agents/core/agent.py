@@ -1,8 +1,7 @@
-"""What every agent offers its user, and the parts that it joins to do so."""
+"""The base class of all agents: the methods that users call, and the code that builds an agent's parts."""
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -13,13 +12,12 @@ from rltf.agents.core.cloning import Cloned
 from rltf.agents.core.collector import Collector
 from rltf.agents.core.config import AgentConfig, CloningSettings
 from rltf.agents.core.environments import Environments
-from rltf.agents.core.evaluation import Evaluation, OnStep, RecordedStep
-from rltf.agents.core.evaluator import Evaluator
+from rltf.agents.core.evaluation import Evaluation, Evaluator, OnEpisode, OnStep
 from rltf.agents.core.explorer import Explorer, RunContext
 from rltf.agents.core.learner import Learner
-from rltf.agents.core.parts import Parts
 from rltf.agents.core.pretraining import pretrain
 from rltf.agents.core.progress import Progress
+from rltf.agents.core.schedule_length import require_rates
 from rltf.agents.core.setup import Setup
 from rltf.agents.core.training import Training
 from rltf.backend import MOST_THREADS, make_plan, require_unforked, tf
@@ -48,8 +46,8 @@ from rltf.streams import RandomStreams
 class Agent(Stateful, ABC):
     """Builds a model, a policy, a memory, an explorer and a learner, and joins them to environments and a directory.
 
-    A subclass names its config, model and kind of action, and builds the last three parts. None of them holds the
-    agent. Attributes of its own are checkpointed if `saved` names them.
+    A subclass sets `config_type`, `model_type` and `action_type`, and builds the memory, the explorer and the learner.
+    No part holds the agent. A subclass's own attributes are checkpointed if its `saved` names them.
 
     Args:
         env: an id, a function that makes an environment, an environment, or a vector environment.
@@ -58,7 +56,7 @@ class Agent(Stateful, ABC):
         config: a TOML file of settings.
         preset: False to skip the environment's preset, or the name of another.
         verbose: 0 is silent.
-        saved: for `rltf.load`.
+        saved: the run to continue, which `rltf.load` passes.
         keywords: settings, named as the flags are but with underscores, and the objects in `object_names`.
     """
 
@@ -95,17 +93,17 @@ class Agent(Stateful, ABC):
             undo.callback(self.archive.close)
             with self.model.plan.on_device(), self.archive.including(self):
                 self.build()
-                self.archive.take_state(saved)
+                self.archive.restore(saved)
                 if demonstrations:
                     self._clone(demonstrations, self.config)
                 if writes:
-                    self.training.require_rates(self.config.max_steps)
-                    self.archive.take_directory(saved, directory or bool(model_dir))
+                    require_rates(self.learner, self.config.max_steps)
+                    self.archive.open_directory(saved, directory)
             undo.pop_all()
 
     @abstractmethod
     def build_memory(self) -> Memory:
-        """Return the memory, with nothing allocated yet. There is no model yet either."""
+        """Return the replay or rollout buffer, without allocating it. This is called before the model is built."""
 
     @abstractmethod
     def build_learner(self, run: RunContext) -> Learner: ...
@@ -114,18 +112,16 @@ class Agent(Stateful, ABC):
     def build_explorer(self, run: RunContext) -> Explorer: ...
 
     def build(self) -> None:
-        """Make whatever else a subclass needs, once the parts are there and before a checkpoint is loaded."""
+        """Override this to make anything else, after the parts are built and before a checkpoint is loaded."""
 
     def train(self, steps: int | None = None, callbacks: Any = ()) -> Self:
-        """Train to `max_steps`, or for `steps` more. It ends at the first hand-over at or past that count."""
+        """Train to `max_steps`, or for `steps` more steps. The last round is finished, so it may go a little over."""
         self._require_open()
         require_unforked()
         self._require_updates_fit()
-        self._note_cores()
-        with (
-            explaining_exhaustion(self.config, RunError, tf.errors.ResourceExhaustedError),
-            self.archive.including(self),
-        ):
+        self._warn_about_cores()
+        out_of_memory = tf.errors.ResourceExhaustedError
+        with explaining_exhaustion(self.config, RunError, out_of_memory), self.archive.including(self):
             self.training.run(None if steps is None else check_count("steps", steps, least=0), callbacks or (), self)
         return self
 
@@ -138,29 +134,29 @@ class Agent(Stateful, ABC):
         *,
         action_mask: Any = None,
     ) -> tuple[Any, History]:
-        """Actions in the environment's own space for one raw observation or a batch, and the state to pass next."""
+        """Return the environment's action for a raw observation (or a batch), and the `state` for the next call."""
         return self.policy.predict(obs, state, episode_start, deterministic, action_mask=action_mask)
 
     def value(self, obs: Any, state: History = None, *, action_mask: Any = None) -> Any:
-        """The policy's expected return, in the environment's reward units. `state` is as for `predict`."""
+        """Return the policy's expected return, in the environment's reward units. `state` is as for `predict`."""
         stacks, single = self._stack(obs, state, action_mask)
         values = self.model.value(self.actor.inputs(stacks)).numpy()
         return float(values[0]) if single else values
 
     def q_value(self, obs: Any, action: Any, state: History = None) -> Any:
-        """The expected return of taking `action`, given in the environment's own space, and following the policy."""
+        """Return the expected return of taking `action`, in the environment's space, and then following the policy."""
         stacks, single = self._stack(obs, state)
-        values = self.model.q_value(
-            self.actor.inputs(stacks), self.environments.actions.from_env(action, batch_size(stacks))
-        ).numpy()
+        action = self.environments.actions.from_env(action, batch_size(stacks))
+        values = self.model.q_value(self.actor.inputs(stacks), action).numpy()
         return float(values[0]) if single else values
 
     def action_probability(
         self, obs: Any, actions: Any = None, state: History = None, *, action_mask: Any = None
     ) -> Any:
-        """The probability of each of `actions`, or for a Box its density in the environment's units.
+        """Return the probability of each of `actions`, or for a Box its density in the environment's units.
 
-        Without `actions`, the probability of every value, laid out as a mask is; for a MultiBinary, of each bit's 1.
+        Without `actions`, return every discrete action's probability, in the layout of an action mask. For a
+        MultiBinary space, that is the probability of each bit being 1.
         """
         stacks, single = self._stack(obs, state, action_mask)
         spec, count = self.environments.actions, batch_size(stacks)
@@ -175,14 +171,14 @@ class Agent(Stateful, ABC):
         return found[0] if single else found
 
     def pretrain(self, path: str | Path, **settings: Any) -> Cloned:
-        """Clone the behaviour in an .npz file. `epochs`, `batch_size`, `lr` and `validation` replace their settings."""
+        """Run behaviour cloning on an .npz file. The keywords are `epochs`, `batch_size`, `lr` and `validation`."""
         self._require_open()
         if self.training.running:
             raise UsageError("pretrain() cannot be called while this agent is training")
         given = {f"pretrain_{name}": value for name, value in settings.items()}
         checked = CloningSettings.check(given).model_dump(include=set(given))
         demonstrations = self._read_demonstrations(path)
-        self.training.mend()
+        self.training.recover()
         cloned = self._clone(demonstrations, self.config.model_copy(update=checked))
         with self.ranks.together(), self.archive.including(self):
             self.archive.checkpoint()
@@ -194,32 +190,31 @@ class Agent(Stateful, ABC):
         *,
         seed: int | None = None,
         deterministic: bool = True,
-        stopping: Callable[[], bool] = bool,
         on_step: OnStep | None = None,
-        on_episode: Callable[[list[RecordedStep]], None] | None = None,
+        on_episode: OnEpisode | None = None,
     ) -> Evaluation:
         """Play whole episodes, leaving training untouched. The same `seed` gives the same starts.
 
-        `on_step` is called before each step, and `on_episode` is given each one's steps.
+        `on_step` is called before each step, and `on_episode` with the steps of each finished episode.
         """
         self._require_open()
         if self.setup.single_env:
-            self.training.mend()
-        return self.evaluator.evaluate(episodes, seed, deterministic, stopping, on_step, on_episode)
+            self.training.recover()
+        return self.evaluator.evaluate(episodes, seed, deterministic, on_step, on_episode)
 
     def save(self, path: str | Path) -> Path:
         """Write the whole run, for `rltf.load`, and return the checkpoint. Another run there is never overwritten."""
         self._require_open()
         with self.ranks.together(self.config.test_ranks), self.archive.including(self):
-            self.training.mend()
+            self.training.recover()
             return self.archive.save(path)
 
     def stop(self) -> None:
-        """End `train` at this hand-over, or the next."""
+        """Make `train` return at the end of the current round."""
         self.training.stop_requested = True
 
     def log(self, key: str, value: float) -> None:
-        """Add a statistic of your own. The next row shows the mean of the values given since the last."""
+        """Log a statistic of your own. Each row of progress.csv has the mean of the values since the row before."""
         self.monitor.add(key, value)
 
     def close(self) -> None:
@@ -243,7 +238,7 @@ class Agent(Stateful, ABC):
 
     @property
     def step(self) -> int:
-        """Environment steps as of the last hand-over, summed over the environments."""
+        """The number of steps taken up to the end of the last round, summed over the environments."""
         return self.progress.step
 
     @property
@@ -267,7 +262,7 @@ class Agent(Stateful, ABC):
         return self.setup.env_name
 
     def _prepare(self, saved: SavedRun | None, writes: bool) -> Store | None:
-        """Find wrong input before TensorFlow is imported, and return any demonstrations to clone."""
+        """Check the user's input and build the memory before TensorFlow is imported. Return any demonstrations."""
         config = self.config
         self.setup.require_directory(writes)
         require_networks(config, self.environments.observations, self.environments.actions)
@@ -286,28 +281,23 @@ class Agent(Stateful, ABC):
 
     def _build_parts(self) -> None:
         config, environments, console = self.config, self.environments, self.console
-        spaces, self.progress, self.monitor = (
-            (environments.observations, environments.actions),
-            Progress(config.n_envs),
-            Monitor(),
-        )
+        spaces = environments.observations, environments.actions
+        self.progress, self.monitor = Progress(config.n_envs), Monitor()
         self.encoder = Encoder(environments.observations, config)
         self.model = model = self._build_model()
         # A bound method ties the policy to the model, so it is taken only if the model has one of its own.
         best_action = (model.policy_type if type(model).best_action is Model.best_action else model).best_action
         with model.plan.on_device():
-            self.actor = Actor(
-                self.encoder, model.acting.network, model.acting.variable.numpy(), best_action, model.plan
-            )
+            acting = model.acting
+            self.actor = Actor(self.encoder, acting.network, acting.variable.numpy(), best_action, model.plan)
         self.policy: Policy = model.policy_type(config, *spaces, self.actor, self.streams.generator("predict"))
         run = RunContext(self.policy, self.progress, self.streams, self.monitor.statistics, console.note)
         self.learner = self.build_learner(run)
         self.explorer = self.build_explorer(run)
         self.collector = Collector(self.explorer, self.memory.store, config, environments, console)
-        parts = Parts(**{name: getattr(self, name) for name in Parts.__annotations__})
-        self.archive = Archive(parts)
+        self.archive = Archive(self.setup, self.learner, self.collector, self.monitor)
         self.evaluator = Evaluator(self.policy, self.setup, environments, console, self.collector)
-        self.training = Training(parts, self.archive, self.evaluator)
+        self.training = Training(self.learner, self.collector, self.monitor, self.archive, self.evaluator)
 
     def _build_model(self) -> Model:
         config, objects, inputs = self.config, self.setup.objects, self.encoder.shape
@@ -337,12 +327,12 @@ class Agent(Stateful, ABC):
         return self.policy.push(state, frames), single
 
     def _require_updates_fit(self) -> None:
-        """Check once, since afterwards the process holds that memory itself."""
+        """Check that an update fits in RAM. This is done only once, since afterwards the process holds that memory."""
         if not self._updates_fit:
             require_updates(self.config, self.environments.observations, self.environments.actions)
         self._updates_fit = True
 
-    def _note_cores(self) -> None:
+    def _warn_about_cores(self) -> None:
         config, threads = self.config, self.model.plan.threads
         if config.threads not in (0, threads):
             self.console.note(

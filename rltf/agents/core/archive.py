@@ -1,4 +1,4 @@
-"""Puts an agent's state into checkpoints, and takes it from them."""
+"""Saves an agent's state to checkpoints, restores it from them, and looks after the run's directory."""
 
 import contextlib
 import zlib
@@ -8,17 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from rltf.agents.core.parts import Parts
+from rltf.agents.core.collector import Collector
+from rltf.agents.core.learner import Learner
+from rltf.agents.core.setup import Setup
 from rltf.backend import describe_runtime, tf
 from rltf.distributed import SharedRefusal, world
 from rltf.envs.layers import normalizers_among
 from rltf.errors import RunError, UsageError
-from rltf.memory.store import Store
+from rltf.memory import Store
+from rltf.monitoring.monitor import Monitor
 from rltf.monitoring.tensorboard import TensorBoard
 from rltf.policies.stored import describe_policy
 from rltf.runs.directory import TENSORBOARD, RunDirectory
 from rltf.runs.saved_run import SavedRun
-from rltf.spaces.structure import build_space
+from rltf.spaces import build_space
 from rltf.state import State, Stateful
 
 # Scores can be compared only while these stay the same.
@@ -29,51 +32,54 @@ _SCORE_SETTINGS = (
 
 
 class Archive:
-    """`directory` is the run's own, which it holds locked and logs to; None until it has one."""
+    """Writes and reads an agent's checkpoints. `directory` is where it logs, and is locked; None without one."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._setup, self._collector, self._monitor = parts, parts.setup, parts.collector, parts.monitor
-        self._environments, self._progress, self._note = parts.environments, parts.progress, parts.console.note
-        self._model, self._actor, self._memory = parts.model, parts.policy.actor, parts.memory
-        self._config, self._ranks = parts.setup.config, world()
+    def __init__(self, setup: Setup, learner: Learner, collector: Collector, monitor: Monitor) -> None:
+        self._setup, self._learner, self._collector, self._monitor = setup, learner, collector, monitor
+        self._model, self._actor, self._memory = learner.model, learner.actor, learner.memory
+        self._policy, self._progress, self._note = learner.run.policy, learner.run.progress, learner.run.note
+        self._config, self._environments, self._ranks = setup.config, collector.environments, world()
         self._user_state = Stateful()
         self.directory: RunDirectory | None = None
         self.saved_step = 0  # of the newest checkpoint in the run's own directory
         self._tensorboard: TensorBoard | None = None
-        self._fresh = False  # whether this agent began the directory
-        self._loading: SavedRun | None = None
+        self._fresh = False  # whether this agent started a new run in the directory
+        self._loading: SavedRun | None = None  # a loaded run whose buffer and logs are not yet read
         self._best: State | None = None
         # Directories whose newest checkpoint this agent wrote or came from, and which it may therefore add to.
         self._known: dict[Path, tuple[str | None, RunDirectory]] = {}
 
     @contextlib.contextmanager
     def including(self, user_state: Stateful) -> Iterator[None]:
-        """Meanwhile, checkpoints also hold this state: the attributes that an agent names in its `saved`."""
+        """Within this context, also save and load `user_state`: the attributes that an agent names in its `saved`."""
         outer, self._user_state = self._user_state, user_state
         try:
             yield
         finally:
             self._user_state = outer
 
-    def take_state(self, saved: SavedRun | None) -> None:
-        """Give a new agent the state that it starts from."""
+    def restore(self, saved: SavedRun | None) -> None:
+        """Load a new agent's state from the `saved` run, or only its networks from the run that `load_model` names."""
         if saved and saved.checkpoint:
             self._load(saved)
         elif self._setup.source:
             self._start_from(self._setup.source)
 
-    def take_directory(self, saved: SavedRun | None, directory: RunDirectory | bool) -> None:
-        """Open the run directory: the resumed run's, `model_dir`, or a new one."""
+    def open_directory(self, saved: SavedRun | None, directory: RunDirectory | None) -> None:
+        """Open the run directory: the resumed run's, `directory`, or a new one. All checks come before any write."""
         self.finish_loading()
-        self.require_agreement()
+        self.require_same_on_all_ranks()
         if saved and saved.in_place and saved.checkpoint:
-            self._continue_in(saved)
+            self._collector.resume()
+            self.directory = saved.directory
+            with self.writing():
+                saved.directory.write_config(self._setup.config_file())
+                self._rewind_logs(saved)
+                saved.directory.drop_recordings(after=self._progress.step)
         elif saved and saved.in_place:
             self._start_in(saved.directory, locked=True)
-        elif isinstance(directory, RunDirectory):
-            self._start_in(directory)
         else:
-            self._start_in(RunDirectory.create_default(self._setup.agent_type.name, self._setup.env_name))
+            self._start_in(directory or RunDirectory.create_default(self._setup.agent_type.name, self._setup.env_name))
         assert self.directory
         self.directory.on_move = self._note_move
         if self._config.tensorboard and self._ranks.leads:
@@ -88,34 +94,31 @@ class Archive:
         for name, log in self._monitor.logs.items():
             log.path = self.directory.path / name
 
-    def require_agreement(self, **more: Any) -> None:
+    def require_same_on_all_ranks(self, **more: Any) -> None:
         """Refuse ranks whose settings, steps or first weights differ. They would wait for each other, or drift apart.
 
-        Later weights are not compared: unlike CPUs round differently, and that must not cost the run.
+        Weights are compared only at step 0, since different CPUs round differently and that should not end a run.
         """
         if self._ranks.size == 1:
             return
-        own = (
-            self._config.model_dump(mode="json")
-            | {"the step (which damage to a checkpoint can cause)": self._progress.step}
-            | more
-        )
+        own = self._config.model_dump(mode="json")
+        own["the step (which damage to a checkpoint can cause)"] = self._progress.step
         first_weights = None if self._progress.step else zlib.crc32(self._actor.parameters.tobytes())
-        everyone = self._ranks.gather(own | {"weights": first_weights})
+        everyone = self._ranks.gather(own | more | {"weights": first_weights})
         for rank, theirs in enumerate(everyone):
             for name in (name for name, value in everyone[0].items() if theirs.get(name) != value):
                 if name == "weights":
                     raise SharedRefusal(f"rank {rank} has other weights than rank 0; give network= as a function")
                 raise SharedRefusal(f"{name} is {everyone[0][name]} on rank 0, but {theirs.get(name)} on rank {rank}")
-        if not all(self._ranks.gather(self._best is not None)):  # A part of it was damaged.
+        if not all(self._ranks.gather(self._best is not None)):  # One rank's part of it was damaged.
             self._best = None
 
     def _start_from(self, source: SavedRun) -> None:
-        """Take another run's networks and normalisers."""
+        """Start from another run's networks and normalisers."""
         assert source.checkpoint
         state = source.checkpoint.state
         observations, actions = (build_space(state["spaces"][name]) for name in ("observation", "action"))
-        self._environments.require_fit(observations, actions, f"the run in {source.directory.given}")
+        self._environments.require_compatible(observations, actions, f"the run in {source.directory.given}")
         self._setup.require_fit(state["config"], self._config.fixed_by("network"), source)
         try:
             self._load_model(state, networks_only=True)
@@ -128,22 +131,23 @@ class Archive:
         self._environments.training.load_wrapper_states(normalizers_among(state["envs"]["wrappers"]))
 
     def _load(self, saved: SavedRun) -> None:
-        """Take a checkpoint's state. The buffer, logs and environments wait until training or saving needs them."""
+        """Load a checkpoint. The buffer, logs and environments are restored only when training or saving needs them."""
         assert saved.checkpoint
         state = saved.checkpoint.state
         self._load_model(state, networks_only=saved.acting_only)
         self._progress.load_state_dict(state["training"])
         self._monitor.load_state_dict(state["monitor"])
         if not saved.acting_only:
-            self._parts.explorer.load_state_dict(state["explorer"])
-            self._parts.learner.load_state_dict(state["learner"])
+            self._collector.explorer.load_state_dict(state["explorer"])
+            self._learner.load_state_dict(state["learner"])
             self._user_state.load_state_dict(state["agent"])
-        self._collector.pending, self._parts.policy.step = state["envs"], state["step"]
+        self._collector.pending, self._policy.step = state["envs"], state["step"]
         self._loading, self.saved_step = saved, state["step"]
         if not saved.best:
             self._known[saved.directory.path] = saved.identity, saved.directory
 
     def finish_loading(self) -> None:
+        """Restore a loaded run's buffer, logs and best checkpoint, unless that has been done."""
         saved = self._loading
         if saved is None:
             return
@@ -160,7 +164,7 @@ class Archive:
         if saved.empty_buffer or "buffer" not in state:
             self._note("Going on with an empty buffer, so this resume is not exact.")
             self._memory.make_room(rows_to_go)
-            self._parts.learner.forget_experience()
+            self._learner.forget_experience()
             self._progress.rows_seen = 0
         else:
             self._memory.make_room(state["buffer"]["tail_start"] + 1 + rows_to_go)
@@ -168,15 +172,13 @@ class Archive:
             self._memory.load_state_dict(state["buffer"]["sampler"])
             checkpoints.written = saved.checkpoint.segments
         runtime = describe_runtime(self._model.plan)
-        changed = [name for name, value in runtime.items() if state["runtime"].get(name, value) != value]
-        if changed:
-            differences = [
-                name if name == "simd" else f"{name} was {state['runtime'].get(name)} and is {runtime[name]}"
-                for name in changed
-            ]
-            self._note(
-                f"This resume is not exact to the last bit, since the runtime differs: {'; '.join(differences)}."
-            )
+        differences = "; ".join(
+            name if name == "simd" else f"{name} was {state['runtime'][name]} and is {value}"
+            for name, value in runtime.items()
+            if state["runtime"].get(name, value) != value
+        )
+        if differences:
+            self._note(f"This resume is not exact to the last bit, since the runtime differs: {differences}.")
         if not saved.in_place:
             with saved.directory.usable():
                 self._rewind_logs(saved)
@@ -187,17 +189,8 @@ class Archive:
             self._note("The best checkpoint is damaged; the next evaluation will replace it.")
         self._best, self._loading = best.state if best else None, None
 
-    def _continue_in(self, saved: SavedRun) -> None:
-        """Go on in the saved run's own directory. Everything is checked before anything there changes."""
-        self._collector.resume()
-        self.directory = saved.directory
-        with self.writing():
-            saved.directory.write_config(self._setup.config_file())
-            self._rewind_logs(saved)
-            saved.directory.drop_recordings(after=self._progress.step)
-
     def _start_in(self, directory: RunDirectory, locked: bool = False) -> None:
-        """Make `directory` the run's own, with a first checkpoint."""
+        """Lock `directory`, write a first checkpoint to it, and log there from now on."""
         if not locked:
             directory.lock()
             try:
@@ -218,7 +211,7 @@ class Archive:
     def save(self, path: str | Path) -> Path:
         directory = RunDirectory(path)
         self.finish_loading()
-        self.require_agreement()
+        self.require_same_on_all_ranks()
         if self.directory and self.directory.is_same(directory):
             return self._checkpoint(self.directory)
         identity, directory = self._known.get(directory.path, (None, directory))
@@ -239,7 +232,7 @@ class Archive:
         return self._checkpoint(self.directory) if self.directory else None
 
     def snapshot(self) -> State:
-        """Everything that a checkpoint holds besides the buffer."""
+        """Return everything that a checkpoint holds besides the buffer."""
         return self._state() | {"envs": self._collector.state_dict()}
 
     def write_interim(self, state: State, store: Store) -> None:
@@ -248,10 +241,13 @@ class Archive:
             self._write(self.directory, state, store, interim=True)
 
     def keep_if_best(self, score: float, longest: int = 0, cut_short: bool = False) -> None:
-        """Two scores are compared unless one's episodes were `cut_short` at less than the other's `longest`."""
+        """Keep the current state as the best checkpoint if `score` beats the best, or cannot be compared with it.
+
+        Two scores cannot be compared if one's episodes were `cut_short` at fewer steps than the other's `longest`.
+        """
         best = self._best
         changed = best is not None and (
-            self._evaluated_otherwise(best)
+            self._evaluation_changed(best)
             or (best.get("cut_short", False) and longest > best["longest"])
             or (cut_short and best.get("longest", 0) > longest)
         )
@@ -269,31 +265,31 @@ class Archive:
                 with self.writing():
                     self.directory.checkpoints.write_best(self._best, keep_former=changed)
 
-    def _evaluated_otherwise(self, state: State) -> bool:
-        """Whether a checkpoint was scored with other settings, or with Python objects for other keywords."""
+    def _evaluation_changed(self, state: State) -> bool:
+        """Return whether a checkpoint was scored with other settings, or with Python objects for other keywords."""
         own = self._setup.config_file()
         objects = set(own.objects).symmetric_difference(state.get("origin", {}).get("objects", own.objects))
         names = *_SCORE_SETTINGS, *self._config.code_settings
         return any(name in objects or state["config"].get(name) != own.settings.get(name) for name in names)
 
-    def show(self, row: dict[str, float]) -> None:
-        """Add a row of statistics, and the weights as they are, to TensorBoard if that is on."""
+    def write_tensorboard(self, row: dict[str, float]) -> None:
+        """Write a row of statistics and the current weights to TensorBoard, if that is on."""
         if self._tensorboard:
             with self.writing():
                 self._tensorboard.add(self._progress.step, row, self._model.trained_tensors())
 
-    def record(self, step: int, name: str, arrays: dict[str, np.ndarray]) -> None:
-        """At the hand-over of `step`, write arrays for the user to look at."""
+    def write_recording(self, step: int, name: str, arrays: dict[str, np.ndarray]) -> None:
+        """Write arrays for the user to look at to the run's recordings/ folder."""
         if self.directory:
             self.directory.write_recording(step, name, arrays)
         else:
             self._note("Recordings are not kept, since this agent has no model_dir.")
 
-    def writing(self) -> Any:
+    def writing(self) -> contextlib.AbstractContextManager[None]:
         return self.directory.writing() if self.directory else contextlib.nullcontext()
 
     def discard(self) -> bool:
-        """After wrong input, take back a run that this agent began and that has not reached a hand-over."""
+        """After a usage error, delete a new run that has not finished a round. Return whether it was deleted."""
         if not (self.directory and self._fresh and not self._progress.step) or self._ranks.size > 1:
             return False
         self.close()
@@ -313,7 +309,7 @@ class Archive:
             self.directory.unlock()
 
     def _write_run(self, directory: RunDirectory) -> Path:
-        """The config comes first and the logs last: a directory with a config and no logs can start over."""
+        """Write the config and the checkpoints. Logs come after, since a run with a config and no logs can restart."""
         with directory.writing():
             directory.write_config(self._setup.config_file())
             directory.write_meta(describe_runtime(self._model.plan))
@@ -340,7 +336,9 @@ class Archive:
         for name, part in model.items():
             if not all(np.isfinite(values).all() for values in tf.nest.flatten(part) if isinstance(values, np.ndarray)):
                 raise RunError(f"at step {step}, the model's {name} holds a NaN or infinite number; it was not saved")
-        file = self._setup.config_file()
+        file, policy = self._setup.config_file(), None
+        if self._model.acts_as_its_policy_type:
+            policy = describe_policy(self._policy, self._model.name_of(self._model.acting), self._model.architecture)
         return {
             "step": step,
             "ranks": self._ranks.size,
@@ -350,13 +348,9 @@ class Archive:
             "runtime": describe_runtime(self._model.plan),
             "model": model,
             "encoder": self._actor.encoder.state_dict(),
-            "policy": describe_policy(
-                self._parts.policy, self._model.name_of(self._model.acting), self._model.architecture
-            )
-            if self._model.acts_as_its_policy_type
-            else None,
-            "explorer": self._parts.explorer.state_dict(),
-            "learner": self._parts.learner.state_dict(),
+            "policy": policy,
+            "explorer": self._collector.explorer.state_dict(),
+            "learner": self._learner.state_dict(),
             "agent": self._user_state.state_dict(),
             "training": self._progress.state_dict(),
             "monitor": self._monitor.state_dict(),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from rltf.agents.core.archive import Archive
-from rltf.agents.core.parts import Parts
+from rltf.agents.core.learner import Learner
 from rltf.distributed import world
 from rltf.envs.base import EnvBatch
 from rltf.state import State
@@ -21,9 +21,9 @@ class ClockSaves:
     Inside a round, a third thread writes the state from the round's start, with the steps that were stored since.
     """
 
-    def __init__(self, parts: Parts, archive: Archive) -> None:
-        self._store, self._progress, self._archive = parts.memory.store, parts.progress, archive
-        self._config, self._console = parts.setup.config, parts.console
+    def __init__(self, learner: Learner, archive: Archive) -> None:
+        self._store, self._progress, self._archive = learner.store, learner.run.progress, archive
+        self._config, self._note = learner.config, learner.run.note
         self._saved_at, self._round_seconds = time.monotonic(), float("inf")
         self._writer: ThreadPoolExecutor | None = None
         self._writing: Future[None] | None = None
@@ -80,4 +80,4 @@ class ClockSaves:
         """Note a failed save without stopping the hardware. If the fault lasts, the next regular save ends the run."""
         writing, self._writing = self._writing, None
         if writing and (error := writing.exception()):
-            self._console.note(f"A checkpoint inside an episode could not be written: {error}")
+            self._note(f"A checkpoint inside an episode could not be written: {error}")

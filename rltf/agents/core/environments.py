@@ -1,10 +1,8 @@
 """An agent's training and evaluation environments, made when first needed and checked against its spaces."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
-from gymnasium import spaces
+from gymnasium import Space
 
 from rltf.agents.core.setup import Setup
 from rltf.agents.core.signals import exit_is_failure
@@ -15,20 +13,17 @@ from rltf.envs.layers import layers_of
 from rltf.envs.reachable import ReachableState
 from rltf.envs.source import SHARING, EnvSource, close_envs
 from rltf.errors import UsageError
-from rltf.spaces.actions import ActionSpec
-from rltf.spaces.structure import build_space, describe_space
+from rltf.spaces import ActionSpec, build_space, describe_space
 from rltf.streams import RandomStreams
 
 
 class Environments:
-    """With the spaces that a checkpoint stores, no environment is needed to predict."""
+    """Holds the environments and their spaces. A loaded agent reads the spaces from its checkpoint instead."""
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self.action_type = setup, setup.agent_type.action_type
-        self._source, self._streams = (
-            EnvSource(setup.config, setup.objects),
-            RandomStreams(setup.config.seed).of_rank(world().rank),
-        )
+        self._setup, self._source = setup, EnvSource(setup.config, setup.objects)
+        self._streams = RandomStreams(setup.config.seed).of_rank(world().rank)
+        self.action_type: Callable[[Space], ActionSpec] = setup.agent_type.action_type
         self._training: EnvBatch | None = None
         self._evaluation: EnvBatch | None = None
         if (stored := setup.stored_spaces) is None:
@@ -42,14 +37,14 @@ class Environments:
         try:
             observation_space, action_space = build_space(stored["observation"]), build_space(stored["action"])
             self.observations = setup.config.observation_spec(observation_space, action_space)
-            self.actions: ActionSpec = self.action_type(action_space)
+            self.actions = self.action_type(action_space)
             setup.settle_for(self.observations, self.actions)
         except UsageError:
             self.close()
             raise
 
     def open(self, note: Callable[[str], None]) -> None:
-        """Make all that training will need, so that a fault in them shows at the start."""
+        """Make all the environments that training will need, so that any error in them shows at the start."""
         config, first = self._setup.config, self.training.envs[:1]
         if not is_atari(config.env) and config.obs_hist_len == 1 and any(map(is_emulated, first)):
             note("Atari's preprocessing, frame stack and reward clipping come only with an id.")
@@ -65,7 +60,7 @@ class Environments:
     def training(self) -> EnvBatch:
         if self._training is None:
             envs = self._make_training()
-            self.require_fit(envs.observation_space, envs.action_space, "the environment")
+            self.require_compatible(envs.observation_space, envs.action_space, "the environment")
             if envs.action_space != self.actions.space:
                 raise UsageError(
                     f"the environment's action space is {envs.action_space}, but the run's is {self.actions.space}; "
@@ -82,12 +77,15 @@ class Environments:
         if self._evaluation is None:
             self._setup.require_env("eval_env")
             envs = self._source.evaluation(self._streams.child("evaluation"))
-            self.require_fit(envs.observation_space, envs.action_space, "the evaluation environment")
+            self.require_compatible(envs.observation_space, envs.action_space, "the evaluation environment")
             self._evaluation = envs
         return self._evaluation
 
-    def watch_training(self, other: EnvBatch) -> Callable[[], bool] | None:
-        """A test of whether stepping `other` from now on has moved the training environments; None if it cannot."""
+    def change_detector(self, other: EnvBatch) -> Callable[[], bool] | None:
+        """Return a function that tells whether stepping `other` has changed the training environments since this call.
+
+        Return None if the two share no state, so that there is nothing to detect.
+        """
         if other is self._training:
             return lambda: True
         if not (self._training and self._training.envs and other.envs) or self._setup.config.on_hardware:
@@ -97,8 +95,8 @@ class Environments:
             return None
         return (lambda: True) if reach.simulators & ReachableState(theirs, skip=ours).simulators else reach.has_changed
 
-    def require_fit(self, observation_space: spaces.Space, action_space: spaces.Space, whose: str) -> None:
-        """Refuse spaces that the agent's networks cannot serve. Bounds may differ."""
+    def require_compatible(self, observation_space: Space, action_space: Space, whose: str) -> None:
+        """Refuse spaces that do not fit the agent's networks. Bounds may differ."""
         if self._setup.config.observation_spec(observation_space, action_space).layout() != self.observations.layout():
             raise UsageError(
                 f"the observation space of {whose} is {observation_space}, but the agent's is {self.observations.space}"

@@ -1,4 +1,4 @@
-"""Tells the user of readings and rewards that lie far outside all others, which are often a sensor's faults."""
+"""Warns about observations and rewards that lie far outside all others, which often come from a faulty sensor."""
 
 import numpy as np
 
@@ -8,29 +8,29 @@ from rltf.monitoring.console import Console
 from rltf.policies.encoder import Encoder
 from rltf.policies.running import RECURRING, RewardLimit
 
-DEVIATIONS = 1000
-MOST_NAMED = 5
+OUTLIER_STDS = 1000  # An observation is reported if it is this many standard deviations from the mean.
+MAX_WARNINGS = 5
 REWARD = "the reward"
 
 
-class OutlierNotes:
-    """Names the first outlier of each feature, and of the reward."""
+class OutlierWarnings:
+    """Reports the first outlier of each observation feature, and of the reward."""
 
     def __init__(self, console: Console) -> None:
         self._note = console.note_own
         self._named: set[str] = set()
 
     def check(self, store: Store, rows: range, step: int, encoder: Encoder, rewards: RewardLimit | None) -> None:
-        """Look through these rows, which follow the run's `step` and which the statistics have taken in."""
-        if len(self._named) >= MOST_NAMED or not rows:
+        """Check the rows that were stored after `step`. The running statistics must already include them."""
+        if len(self._named) >= MAX_WARNINGS or not rows:
             return
         reward, end = (column.ravel() for column in store.effects_of(rows.start, rows.stop))
-        # Until the limit has seen three occasions, these rows show what is usual.
+        # Until the reward limit has seen three large rewards, the usual size is taken from these rows.
         usual = rewards and (rewards.largest[0] or np.sort(np.abs(reward))[-RECURRING:][0])
         cells = np.flatnonzero(np.abs(reward) > RewardLimit.PRIZE_CAP * usual)[:1].tolist() if usual else []
         found = [(cell, REWARD, float(reward[cell])) for cell in cells]
-        for cell, name, value in found + encoder.outliers(store.frames_of(rows.start, rows.stop), DEVIATIONS):
-            if name not in self._named and len(self._named) < MOST_NAMED:
+        for cell, name, value in found + encoder.outliers(store.frames_of(rows.start, rows.stop), OUTLIER_STDS):
+            if name not in self._named and len(self._named) < MAX_WARNINGS:
                 self._named.add(name)
                 at = step + world().size * np.count_nonzero(end[: cell + (name == REWARD)] != SKIPPED)
                 treatment = "is capped for learning" if name == REWARD else "sets no scale"

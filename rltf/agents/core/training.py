@@ -1,80 +1,79 @@
-"""The loop that every agent trains in: rounds, and between them the hand-over.
+"""The training loop of every agent: a series of rounds, each of which ends in a hand-over.
 
-In a round the env thread takes a block of steps with the policy published last, while the train thread makes the
-updates owed for the block before, or follows this one. Shared things change only at the hand-over, so a run is a
-function of its settings alone, whichever thread is faster.
+In a round, the env thread takes a block of steps with a fixed policy, while the train thread makes the updates for the
+previous block (or, on-policy, for this one). At the hand-over both threads wait, and the policy gets the new weights.
+Shared state changes only there, so a run depends only on its settings, whichever thread is faster.
 """
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from rltf.agents.core.archive import Archive
 from rltf.agents.core.clock_saves import ClockSaves
+from rltf.agents.core.collector import Collector
 from rltf.agents.core.eval_budget import account_for, step_limits
-from rltf.agents.core.evaluation import Evaluation
-from rltf.agents.core.evaluator import Evaluator
-from rltf.agents.core.outliers import OutlierNotes
-from rltf.agents.core.parts import Parts
-from rltf.agents.core.schedule_length import ScheduleLength
-from rltf.agents.core.signals import DeferredSignals, exit_is_failure
+from rltf.agents.core.evaluation import Evaluation, Evaluator
+from rltf.agents.core.learner import Learner
+from rltf.agents.core.outliers import OutlierWarnings
+from rltf.agents.core.schedule_length import require_rates, stretch_schedules
+from rltf.agents.core.signals import DeferredSignals
 from rltf.agents.core.threads import TrainThread, one_blas_thread
 from rltf.distributed import world
 from rltf.envs.episodes import Episode
 from rltf.errors import RunError, UsageError
+from rltf.monitoring.monitor import Monitor
 from rltf.monitoring.statistics import info_column
 
-FIRST_STEPS = 100  # Wrong output within a new run's first steps is wrong input, and leaves nothing worth saving.
+FIRST_STEPS = 100  # A usage error within this many steps of a new run's start leaves nothing worth saving.
 
 
 class Training:
-    def __init__(self, parts: Parts, archive: Archive, evaluator: Evaluator) -> None:
-        self._config, self._archive, self._evaluator, self._ranks = parts.setup.config, archive, evaluator, world()
-        self._explorer, self._learner, self._memory, self._policy = (
-            parts.explorer,
-            parts.learner,
-            parts.memory,
-            parts.policy,
-        )
-        self._collector, self._environments, self._monitor = parts.collector, parts.environments, parts.monitor
-        self._progress, self._console = parts.progress, (console := parts.console)
-        self._callbacks, self._signals = parts.progress.callbacks, DeferredSignals(console.interject)
-        self._agent: Any = None  # only while `run` lasts, to pass to callbacks
-        self._outliers = OutlierNotes(console)
-        self.stop_requested = self.running = False
-        self._torn = False  # an error ended a round halfway
-        self._saved_here = False
-        self._schedules = ScheduleLength(parts)
-        self._clock_saves = ClockSaves(parts, archive)
+    """Runs the rounds, and between them evaluates, logs, saves and calls the callbacks."""
 
-    def run(self, steps: int | None, callbacks: Any, agent: Any) -> None:
+    def __init__(
+        self, learner: Learner, collector: Collector, monitor: Monitor, archive: Archive, evaluator: Evaluator
+    ) -> None:
+        self._learner, self._collector, self._monitor = learner, collector, monitor
+        self._archive, self._evaluator, self._ranks = archive, evaluator, world()
+        self._config, self._memory, self._progress = learner.config, learner.memory, learner.run.progress
+        self._environments, self._console = collector.environments, collector.console
+        self._callbacks, self._signals = self._progress.callbacks, DeferredSignals(self._console.interject)
+        self._agent: Any = None  # only while `run` lasts, to pass to callbacks
+        self._outliers = OutlierWarnings(self._console)
+        self._clock_saves = ClockSaves(learner, archive)
+        self.stop_requested = self.running = False
+        self._round_unfinished = False  # This stays set if an error ends a round before its hand-over.
+        self._saved_here = False  # whether the newest checkpoint holds the current state
+
+    def run(self, steps: int | None, callbacks: Any, agent: object) -> None:
+        """Train for `steps` more steps, or to `max_steps`. `agent` is only passed on to the callbacks."""
         progress = self._progress
         if self.running:
             raise UsageError("train() cannot be called while this agent is training")
         target = self._config.max_steps if steps is None else min(progress.target, progress.step) + steps
-        self.require_rates(target)
+        require_rates(self._learner, target)
         self._callbacks.use(callbacks)
         for name in self._callbacks.unclaimed:
             self._console.note(f"The checkpoint holds the state of a callback {name}, which was not passed to train().")
-        together = functools.partial(self._ranks.together, self._config.test_ranks)
-        with together():
+        together, test_ranks = self._ranks.together, self._config.test_ranks
+        with together(test_ranks):
             self._begin(target)
         try:
             self._agent = agent
-            with self._signals, together(), one_blas_thread(), TrainThread(self._config.threaded) as thread:
+            with self._signals, together(test_ranks), one_blas_thread(), TrainThread(self._config.threaded) as thread:
                 self._run_rounds(thread)
         finally:
-            self.running, self._agent, self._collector.halted = False, None, bool
+            self.running, self._agent, self._collector.should_stop = False, None, bool
             self._collector.pause()
 
     def _begin(self, target: int) -> None:
         progress = self._progress
         self._archive.finish_loading()
-        self._archive.require_agreement(steps=target)
-        self._schedules.stretch(target)
-        self.mend()
+        self._archive.require_same_on_all_ranks(steps=target)
+        stretch_schedules(self._learner, target)
+        self.recover()
         self._collector.resume()
         if progress.unsettled:
             self._publish(range(progress.step - progress.unsettled, progress.step))
@@ -85,18 +84,14 @@ class Training:
             self._ranks.gather(progress.step == self._archive.saved_step and not self._callbacks.active)
         )
 
-    def require_rates(self, target: int) -> None:
-        """Refuse to train on at a learning rate or a clip range that its schedule has brought to zero."""
-        self._schedules.require_rates(target)
-
     def score(self, episodes: int, **options: Any) -> Evaluation:
-        """Evaluate at a cost that suits the run's length, also if episodes never end. `options` are `evaluate`'s."""
+        """Evaluate with step limits that suit the run's length. `options` are passed to `Evaluator.evaluate`."""
         return self._evaluator.evaluate(episodes, limits=step_limits(self._config, self._progress), **options)
 
-    def mend(self) -> None:
-        """After a round that an error ended halfway, keep its whole steps and updates, and start new episodes."""
-        if self._torn:
-            self._collector.give_up_episodes()
+    def recover(self) -> None:
+        """If an error interrupted the last round, keep its finished steps and updates, and start new episodes."""
+        if self._round_unfinished:
+            self._collector.abandon_episodes()
             self._hand_over()
 
     def _run_rounds(self, thread: TrainThread) -> None:
@@ -104,7 +99,7 @@ class Training:
         self._monitor.start_clock()
         self._clock_saves.restart()
         with self._console.bar(progress.step, progress.target) as bar:
-            self._periodic_work()  # What a signal made the last call leave undone.
+            self._periodic_work()  # A signal may have stopped the last call before this was done.
             while not self._stopping() and progress.step < progress.target:
                 before = progress.step
                 if not self._round(thread):
@@ -116,29 +111,29 @@ class Training:
         self._ranks.gather(None)  # A signal may end a rank as it leaves, and the launcher the others with it.
 
     def _stopping(self) -> bool:
-        """A signal or a `stop` on any rank is one on all."""
+        """Return whether any rank has received a signal or a call of `stop`, in which case all of them stop."""
         requested, received = zip(*self._ranks.gather((self.stop_requested, self._signals.received)), strict=True)
         self._signals.adopt(next(filter(None, received), None))
         return any(requested) or any(received)
 
     def _round(self, thread: TrainThread) -> bool:
-        """Returns False if a signal has ended the environment, and with it the run."""
+        """Run one round and its hand-over. Return False if a signal killed the environment, which ends the run."""
         learner, on_hardware = self._learner, self._config.on_hardware
         envs, collector, target = self._environments.training, self._collector, self._progress.target
         last_step = target + self._config.longest_overrun(target)
 
-        def halted() -> bool:
+        def should_stop() -> bool:
             if thread.failed or not on_hardware:
                 return thread.failed
             self._clock_saves.after_step(envs)
             return self._signals.received is not None or envs.steps >= last_step
 
-        collector.keeps_steps, collector.halted = self._callbacks.want("on_steps"), halted
+        collector.keeps_steps, collector.should_stop = self._callbacks.want("on_steps"), should_stop
         self._memory.make_room(self._memory.store.head + self._config.rows_to_go(self._progress.step, target))
-        with self._watching_environments():
+        with self._saving_if_envs_fail():
             self._clock_saves.prepare_round(envs)
-        self._torn, self._saved_here = True, False
-        collector.take_steps()  # those of a round that failed
+        self._round_unfinished, self._saved_here = True, False
+        collector.take_steps()  # Drop any that a failed round left.
         try:
             with envs.own_random(), self._clock_saves.round():
                 learn = learner.learn if learner.can_learn(collector) else None
@@ -156,7 +151,7 @@ class Training:
             self._call("on_steps", steps)
         for episode in episodes:
             self._call("on_episode", episode)
-        with self._watching_environments():
+        with self._saving_if_envs_fail():
             self._clock_saves.at_hand_over()
         return True
 
@@ -165,9 +160,9 @@ class Training:
         envs, alone = self._environments.training, self._ranks.size == 1
         if alone and isinstance(failure, UsageError) and not self._progress.step and envs.steps < FIRST_STEPS:
             raise failure
-        with self._saving_for(failure):
+        with self._reporting_first(failure):
             if failure:
-                self._collector.give_up_episodes()
+                self._collector.abandon_episodes()
             self._hand_over()
         if not self._signals.stopping_cleanly or not alone:
             self._save_and_raise(failure)
@@ -176,10 +171,10 @@ class Training:
         return False
 
     def _save_and_raise(self, error: BaseException | None) -> NoReturn:
-        """All ranks save, and those that have an error raise it. No callback runs: it may need the environment."""
-        with self._saving_for(error):
-            if not self._collector.responds():
-                self._collector.give_up_episodes()
+        """Save on all ranks, and then raise the error. Callbacks are skipped, since they may need the environment."""
+        with self._reporting_first(error):
+            if not self._collector.envs_respond():
+                self._collector.abandon_episodes()
             if self._progress.step != self._archive.saved_step:
                 self._archive.checkpoint()
         if error:
@@ -188,8 +183,8 @@ class Training:
         raise RunError("another rank has failed")
 
     @contextlib.contextmanager
-    def _saving_for(self, error: BaseException | None) -> Iterator[None]:
-        """If saving after an error fails too, the first error is still the one to report."""
+    def _reporting_first(self, error: BaseException | None) -> Iterator[None]:
+        """Wrap a save that follows `error`. If the save fails too, `error` is still the one that is raised."""
         try:
             yield
         except Exception as second:
@@ -199,12 +194,12 @@ class Training:
             raise error from error.__cause__
 
     def _hand_over(self) -> list[Episode]:
+        """End a round: count all ranks' steps, publish the updates, and log and return the finished episodes."""
         envs, progress = self._environments.training, self._progress
-        counts, finished = zip(
-            *self._ranks.gather((envs.steps, list(map(progress.for_the_run, envs.finished)))), strict=True
-        )
+        own_episodes = [progress.for_the_run(episode) for episode in envs.finished]
+        counts, finished = zip(*self._ranks.gather((envs.steps, own_episodes)), strict=True)
         self._publish(range(progress.step, sum(counts)))
-        progress.step, progress.own_steps, self._torn, envs.finished = sum(counts), envs.steps, False, []
+        progress.step, progress.own_steps, self._round_unfinished, envs.finished = sum(counts), envs.steps, False, []
         for text in envs.notes.values():
             self._console.note_own(text)
         episodes = sorted(itertools.chain(*finished), key=lambda episode: episode.step)
@@ -216,15 +211,15 @@ class Training:
         return episodes
 
     def _publish(self, steps: range) -> None:
-        """Let the learner and the explorer take in these steps, and the rows that are new since the last hand-over."""
+        """Pass these steps, and the buffer's rows since the last hand-over, to the learner and the explorer."""
         learner, store = self._learner, self._memory.store
         rows = range(self._progress.rows_seen, store.head)
         learner.hand_over(rows, steps)
-        self._explorer.hand_over(rows, learner.updates)
-        self._progress.rows_seen, self._policy.step = store.head, steps.stop
+        self._collector.explorer.hand_over(rows, learner.updates)
+        self._progress.rows_seen, learner.run.policy.step = store.head, steps.stop
         self._outliers.check(store, rows, steps.start, learner.encoder, learner.reward_limit)
         while learner.recordings:
-            self._archive.record(steps.stop, *learner.recordings.pop(0))
+            self._archive.write_recording(steps.stop, *learner.recordings.pop(0))
 
     def _periodic_work(self) -> None:
         config, progress = self._config, self._progress
@@ -238,17 +233,16 @@ class Training:
             self._checkpoint()
 
     def _due(self, last: int, every: int) -> bool:
-        """At the first hand-over at or past each multiple of `every`, and of the run's end."""
+        """Return whether the run has reached a multiple of `every`, or `max_steps`, since step `last`."""
         step = self._progress.step
         return every > 0 and (step // every > last // every or last < self._config.max_steps <= step)
 
     def _evaluate(self) -> bool:
-        """False if a signal gave it up, or ended its environment's processes. A resume then makes it again."""
+        """Run a periodic evaluation. Return False if a signal interrupted it; a resumed run then repeats it."""
         evaluation, failure = None, None
         try:
             if self._ranks.leads:
-                with exit_is_failure("in an evaluation"):
-                    evaluation = self.score(self._config.eval_episodes, stopping=lambda: bool(self._signals.received))
+                evaluation = self.score(self._config.eval_episodes, stopping=lambda: bool(self._signals.received))
         except BaseException as error:
             if isinstance(error, KeyboardInterrupt | SystemExit) and not self._signals.stopping_cleanly:
                 raise
@@ -270,20 +264,20 @@ class Training:
     def _log(self) -> None:
         self._progress.last_log, self._saved_here = self._progress.step, False
         reference = self._learner.reference[0] if self._learner.reference else None
-        statistics = self._learner.statistics() | self._explorer.statistics(reference)
+        statistics = self._learner.statistics() | self._collector.explorer.statistics(reference)
         for key in self._config.info_keys if self._monitor.episodes.count else ():
             if info_column(key) not in self._monitor.episodes.columns:
                 self._console.note(f"No episode's last info has had the key {key!r} so far.")
         with self._archive.writing():
             row = self._monitor.log(self._progress.step, self._learner.updates, statistics)
-        self._archive.show(row)
+        self._archive.write_tensorboard(row)
         self._console.table(row)
         self._call("on_log", row)
 
     def _checkpoint(self) -> None:
         self._monitor.tick()
         self._saved_here = True
-        with self._watching_environments():
+        with self._saving_if_envs_fail():
             path = self._archive.checkpoint()
         self._clock_saves.restart()
         if path:
@@ -292,13 +286,13 @@ class Training:
     def _call(self, hook: str, argument: Any) -> None:
         if self._callbacks.want(hook):
             envs = self._environments.training
-            with self._watching_environments():
+            with self._saving_if_envs_fail():
                 envs.note_changes()
                 self._callbacks.call(hook, self._agent, argument)
                 envs.note_changes()
 
     @contextlib.contextmanager
-    def _watching_environments(self) -> Iterator[None]:
+    def _saving_if_envs_fail(self) -> Iterator[None]:
         """Between rounds, save before an error ends the run if the environments have died or are hardware.
 
         Otherwise the last checkpoint serves better: a resume from there is exact, and repeats the failed callback.
@@ -306,6 +300,6 @@ class Training:
         try:
             yield
         except Exception as error:
-            if self._ranks.size == 1 and (self._config.on_hardware or not self._collector.responds()):
+            if self._ranks.size == 1 and (self._config.on_hardware or not self._collector.envs_respond()):
                 self._save_and_raise(error)
             raise
