@@ -8,14 +8,13 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from rltf.agents.core.archive import Archive
-from rltf.agents.core.cloning import Cloned
+from rltf.agents.core.cloning import BehaviourCloning, Cloned
 from rltf.agents.core.collector import Collector
 from rltf.agents.core.config import AgentConfig, CloningSettings
 from rltf.agents.core.environments import Environments
 from rltf.agents.core.evaluation import Evaluation, Evaluator, OnEpisode, OnStep
 from rltf.agents.core.explorer import Explorer, RunContext
 from rltf.agents.core.learner import Learner
-from rltf.agents.core.pretraining import pretrain
 from rltf.agents.core.progress import Progress
 from rltf.agents.core.schedule_length import require_rates
 from rltf.agents.core.setup import Setup
@@ -316,8 +315,9 @@ class Agent(Stateful, ABC):
     def _clone(self, demonstrations: Store, settings: AgentConfig) -> Cloned:
         rng = RandomStreams(self.config.seed).generator("cloning")  # the same on every rank
         require_unforked()
-        with self.model.plan.on_device():
-            cloned = pretrain(self.model, self.encoder, demonstrations, settings, rng, self.console.say)
+        # Every rank clones the same data, so no gradients are averaged.
+        with self.model.plan.on_device(), self.ranks.alone():
+            cloned = BehaviourCloning(self.model, self.encoder, demonstrations, settings).run(rng, self.console.say)
             self.actor.publish(self.model.acting.variable.numpy())
         self.explorer.pretrained = True
         return cloned

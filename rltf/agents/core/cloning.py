@@ -15,7 +15,8 @@ from rltf.engine.tracing import Traced
 from rltf.engine.updater import MAX_CALL_BYTES, Updater
 from rltf.errors import RunError
 from rltf.memory import RUNNING, TERMINATED, Store
-from rltf.models.model import Model
+from rltf.models import Model
+from rltf.monitoring.console import format_number
 from rltf.optimizers import OptimizerConf
 from rltf.optimizers.network_optimizer import NetworkOptimizer
 from rltf.policies.encoder import Encoder
@@ -25,6 +26,7 @@ DEFAULT_UPDATES = 10_000  # if no number of epochs is given
 MAX_DEFAULT_EPOCHS = 500  # Each epoch has a fixed cost, however small the file is.
 MIN_HELD_OUT = 100  # With fewer held-out steps, choosing an epoch by their loss would be choosing by chance.
 SEQUENCE_LENGTH = 16  # steps of backpropagation through time, for a recurrent policy
+PROGRESS_LINES = 10
 
 
 class Cloned(NamedTuple):
@@ -34,17 +36,16 @@ class Cloned(NamedTuple):
     train_loss: float
     validation_loss: float | None
 
+    def describe(self) -> str:
+        loss, held_out = f"loss {format_number(self.train_loss)}", self.validation_loss
+        return loss if held_out is None else f"{loss}, on the held-out steps {format_number(held_out)}"
+
 
 class Examples(NamedTuple):
     obs: Any
     action: Any
     weight: Any
     continues: Any
-
-
-def episode_starts(data: Store) -> np.ndarray:
-    steps = np.arange(data.head)
-    return data.episode_bounds(steps)[0] == steps
 
 
 def hold_out(starts: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
@@ -60,18 +61,33 @@ class BehaviourCloning:
 
     def __init__(self, model: Model, encoder: Encoder, data: Store, settings: AgentConfig) -> None:
         self._model, self._encoder, self._data, self._settings = model, encoder, data, settings
-        with model.plan.on_device():
-            self._lr = tf.Variable(0.0)
-            acting = model.acting
-            self._opt = NetworkOptimizer("cloning", OptimizerConf(), acting.variable, acting.layout, self._lr)
+        self._lr, acting = tf.Variable(0.0), model.acting
+        self._opt = NetworkOptimizer("cloning", OptimizerConf(), acting.variable, acting.layout, self._lr)
         self._updater, self._losses = Updater(model, encoder, self._update), Traced(self._losses_and_states, model.plan)
-        self._starts = episode_starts(data)
+        steps = np.arange(data.head)
+        self._starts = data.episode_bounds(steps)[0] == steps  # whether each step begins an episode
         # Estimate a step's memory: its frames, which grow fourfold as float32, and the network's activations.
         step_bytes = settings.obs_hist_len * model.observations.nbytes + settings.weight_count(0) // 16
         self._call_steps = max(MAX_CALL_BYTES // (4 * step_bytes), 1)
 
-    def run(self, rng: np.random.Generator, report: Callable[[Cloned, int], None]) -> Cloned:
-        """Train, and keep the weights of the best epoch. `report` gets each epoch's losses and the number of epochs."""
+    def run(self, rng: np.random.Generator, say: Callable[[str], None]) -> Cloned:
+        """Clone the data. If that fails or is interrupted, the model and the encoder are left as they were."""
+        data, encoder, variable = self._data, self._encoder, self._model.acting.variable
+        weights, statistics = variable.numpy(), encoder.state_dict()
+        say(f"Cloning {data.head:,} steps in {self._starts.sum():,} episodes")
+        try:
+            if encoder.normalizes:
+                encoder.update(data.frames_of(0, data.head))
+            best = self._run_epochs(rng, say)
+        except BaseException:
+            variable.assign(weights)
+            encoder.load_state_dict(statistics)
+            raise
+        say(f"Keeping epoch {best.epoch:,}: {best.describe()}")
+        return best
+
+    def _run_epochs(self, rng: np.random.Generator, say: Callable[[str], None]) -> Cloned:
+        """Train for all the epochs, and keep the weights of the best one."""
         settings, weights = self._settings, self._model.acting
         held = hold_out(self._starts, settings.pretrain_validation, rng)
         epoch_updates = math.ceil((~held).sum() / settings.pretrain_batch_size)
@@ -85,7 +101,8 @@ class BehaviourCloning:
             if not np.isfinite(losses).all():
                 raise RunError(f"behaviour cloning gave a NaN or infinite loss in epoch {epoch + 1}")
             cloned = Cloned(epoch + 1, float(losses[~held].mean()), float(losses[held].mean()) if held.any() else None)
-            report(cloned, epochs)
+            if cloned.epoch * PROGRESS_LINES // epochs > epoch * PROGRESS_LINES // epochs:
+                say(f"  epoch {cloned.epoch:,} of {epochs:,}: {cloned.describe()}")
             if (loss := losses[held if held.sum() >= MIN_HELD_OUT else ~held].mean()) < least:
                 best, least = (cloned, weights.variable.numpy()), loss
         assert best
