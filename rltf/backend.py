@@ -101,7 +101,12 @@ class Plan:
 
 
 def make_plan(
-    work: int, convolutions: bool, recurrent: bool, engine: Engine | Literal["auto"], precision: Precision, threads: int
+    work: int,
+    convolutions: bool,
+    recurrent: bool = False,
+    engine: Engine | Literal["auto"] = "auto",
+    precision: Precision = "float32",
+    threads: int = 0,
 ) -> Plan:
     """Choose a plan from the model's size and the machine, never from timings, and configure TensorFlow for it.
 

@@ -113,7 +113,7 @@ class SegmentLearner(PolicyGradientLearner):
             remaining = remaining[count:]
 
     def hand_over(self, rows: range, steps: range) -> None:
-        self.publish(self._results, steps.stop)
+        self.publish_weights(self._results, steps.stop)
         self._results = []
         if rows:
             if self.encoder.normalizes:

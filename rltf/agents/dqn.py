@@ -37,7 +37,7 @@ class DQNConfig(DQNSettings, OffPolicyConfig, MaskSettings):
         return {"epsilon": as_schedule(self.epsilon, 1).value(1)}
 
     @property
-    def own_target_period(self) -> int:
+    def default_target_period(self) -> int:
         return 250 if self.tau == 1 else 1
 
 

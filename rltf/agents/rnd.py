@@ -83,8 +83,8 @@ class RNDLearner(RolloutLearner):
         if self.config.record_episodes and result.row >= self.recorder.next_row:
             self._record(result.row, result.steps, result.streams[1].reward)
 
-    def take_in(self, frames: Frames) -> None:
-        super().take_in(frames)
+    def update_normalizers(self, frames: Frames) -> None:
+        super().update_normalizers(frames)
         if self.warming_up:
             self.rows_learned = self.store.head  # The policy did not take these steps.
         if self.warming_up or not self.frozen:

@@ -7,7 +7,7 @@ from rltf.models.td3 import TD3, TD3Settings
 
 class TD3Config(TD3Settings, DDPGConfig):
     @property
-    def own_target_period(self) -> int:
+    def default_target_period(self) -> int:
         return self.policy_delay
 
 

@@ -40,7 +40,7 @@ def read_rollout(store: Store, starts: np.ndarray, length: int) -> Rollout:
     end = store.take("end", steps)
     next_index = np.arange(len(starts), cells.size).reshape(steps.shape)
     if (ended := (end == TERMINATED) | (end == TRUNCATED)).any():
-        last = store.last_stacks(steps[ended])
+        last = store.final_stacks(steps[ended])
         obs = {name: np.concatenate([stacks, last[name]]) for name, stacks in obs.items()}
         next_index[ended] = cells.size + np.arange(ended.sum())
     behaviour = store.extras(steps).get(BEHAVIOUR)

@@ -58,7 +58,7 @@ class SegmentReader:
         last_step = np.zeros((batches, slots), np.int32)
         last_obs = {name: part[:, last_step[0]] for name, part in obs.items() if name != STATE}
         if len(batch):
-            last = store.last_stacks(flat[batch, step])
+            last = store.final_stacks(flat[batch, step])
             for name, part in last_obs.items():
                 part[batch, slot] = last[name]
             last_step[batch, slot], next_index[batch, step] = step, flat.shape[1] + slot

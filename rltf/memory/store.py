@@ -1,4 +1,4 @@
-"""Stores experience as named columns in a ring buffer, [time, environment], with each frame stored once."""
+"""Stores experience as named columns in a ring buffer, with each frame stored once."""
 
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -17,12 +17,12 @@ Columns = dict[str, np.ndarray]
 
 
 class Store:
-    """A row holds one step of every environment, and a cell one step: `row * n_envs + environment`.
+    """A cell is one environment's step, a row is one step of every environment, and a column is one field.
 
-    Rows are numbered from the start of the run. The columns are `obs/NAME`, `action` or `action/NAME`, `extras/NAME`,
-    `reward`, `end` and `age`. A step's next observation is in the next row, so only an episode's final observation is
-    stored separately. If the extra STATE holds the recurrent state after each step, every stack that is read comes
-    with the state before its step. A store has no capacity until `reserve` is called.
+    Rows are numbered from the start of the run, and cells as `row * n_envs + environment`. Each column is a flat array
+    over cells: `obs/NAME`, `action` or `action/NAME`, `extras/NAME`, `reward`, `end` and `age`. A step's next
+    observation is in the next row, so only an episode's final observation is stored separately. With a recurrent
+    policy, each stack comes with the state that the previous step left. There is no capacity until `reserve` is called.
 
     Args:
         frame, action, extras: examples that give the shapes and types, with the environments on the first axis.
@@ -42,8 +42,8 @@ class Store:
         self.n_envs, self.obs_hist_len = len(next(iter(frame.values()))), obs_hist_len
         self._kept_ends = (TERMINATED, TRUNCATED) if keep_terminal else (TRUNCATED,)
         actions = _prefixed("action", action) if isinstance(action, dict) else {"action": action}
-        # `age` counts the earlier frames of the episode that a stack takes. `last_slot` points into `_last_frames`.
-        built_in = {"reward": np.float32, "end": np.int8, "age": np.int16, "last_slot": np.int32}
+        # `age` counts the episode's earlier frames, up to obs_hist_len - 1. `final_slot` points into `_final_frames`.
+        built_in = {"reward": np.float32, "end": np.int8, "age": np.int16, "final_slot": np.int32}
         self._examples = _prefixed("obs", frame) | actions | _prefixed("extras", extras or {})
         self._examples |= {name: np.zeros(self.n_envs, dtype) for name, dtype in built_in.items()}
         self.row_bytes = sum(example.nbytes for example in self._examples.values())
@@ -54,27 +54,31 @@ class Store:
         self.capacity = self.head = 0  # `head` is the row being written.
         self.has_skipped = False
         self._columns = {name: example[:0] for name, example in self._examples.items()}
-        self._last_frames = {name: np.zeros_like(part) for name, part in _group("obs", self._examples).items()}
+        self._final_frames = {name: np.zeros_like(part) for name, part in _columns_under("obs", self._examples).items()}
         self._slots_in_use: deque[tuple[int, int]] = deque()  # (row, slot), oldest first
-        self._oldest_loaded = self._oldest_with_extras = self._cuts = 0
+        self._oldest_loaded = self._oldest_with_extras = self._edits = 0
         self._frames_stored = 0  # The cells before this one have their frames.
         self._completed = 0  # how many environments have completed their step in the row being written
         self.reserve(0)
 
     def reserve(self, rows: int) -> None:
-        """Grow to hold this many rows. Only a store that has not yet overwritten a row can grow."""
+        """Grow to hold this many rows."""
+        if self.first > self._oldest_loaded:
+            raise ValueError("a store that has overwritten rows cannot grow")
         for name, old in self._columns.items():
             self._columns[name] = np.zeros((rows * self.n_envs, *old.shape[1:]), old.dtype)
             used = min((self.head + 1) * self.n_envs, len(old))
             self._columns[name][:used] = old[:used]
         self.capacity = rows
-        self._obs, self._actions, self._extras = (_group(name, self._columns) for name in ("obs", "action", "extras"))
+        self._obs, self._actions, self._extras = (
+            _columns_under(name, self._columns) for name in ("obs", "action", "extras")
+        )
         self._end, self._age = self._columns["end"], self._columns["age"]
 
     @property
     def version(self) -> tuple[int, int]:
         """A value that changes whenever the completed rows change."""
-        return self.head, self._cuts
+        return self.head, self._edits
 
     @property
     def first(self) -> int:
@@ -84,7 +88,7 @@ class Store:
     @property
     def first_whole(self) -> int:
         """The oldest row whose frame stack, recurrent state and extras are all still held."""
-        looks_back = max(self.obs_hist_len - 1, STATE in self._extras)
+        looks_back = max(self.obs_hist_len - 1, 1 if STATE in self._extras else 0)
         return max(self.first + looks_back if self.first else 0, self._oldest_with_extras)
 
     # Writing
@@ -105,7 +109,7 @@ class Store:
         self._frames_stored = max(self._frames_stored, row * self.n_envs + (group.stop if group else self.n_envs))
 
     def encode_recent_obs(self, group: range | None = None) -> Frames:
-        """Return the stacks [environment, time, ...] that end with the frames just stored. They may be views."""
+        """Return the stacks [environment, time, ...] that end with the frames just stored, raw and maybe views."""
         row, indices = self._writing_at(group)
         if self.obs_hist_len > 1:
             return self.stacks(row * self.n_envs + np.array(group or range(self.n_envs)))
@@ -121,6 +125,7 @@ class Store:
 
     def put(self, name: str, cells: np.ndarray | int, values: ArrayLike) -> None:
         """Overwrite a column's values at cells that have been stored."""
+        self._edits += 1
         self._columns[name][cells % len(self._end)] = values
 
     def store_effect(
@@ -147,22 +152,23 @@ class Store:
                     end = self._end[indices.start + index] = TERMINATED if terminated[index] else TRUNCATED
                     if end in self._kept_ends:
                         if next_frame is None:
-                            raise ValueError("a truncated episode needs its last observation, as next_frame")
-                        self._keep_last(self.head, env, {name: part[index] for name, part in next_frame.items()})
+                            raise ValueError("a truncated episode, or with keep_terminal any, needs its next_frame")
+                        self._keep_final(self.head, env, {name: part[index] for name, part in next_frame.items()})
         for index in skipped:
             self._end[indices.start + index], self.has_skipped = SKIPPED, True
         self._completed = envs.stop % self.n_envs
-        self.head += not self._completed
+        if envs.stop == self.n_envs:
+            self.head += 1
 
     def cut(self, envs: Sequence[int], frame: Frames) -> None:
         """Mark running episodes as truncated at their last completed step. `frame` is that step's next observation."""
-        self._cuts += 1
+        self._edits += 1
         for env in envs if self.head else ():
             index = (self.head - 1) % self.capacity * self.n_envs + env
             if self._end[index] == RUNNING:
                 is_stored = self.head * self.n_envs + env < self._frames_stored
                 last = self.frames_of(self.head, self.head + 1) if is_stored else frame
-                self._keep_last(self.head - 1, env, {name: part[env] for name, part in last.items()})
+                self._keep_final(self.head - 1, env, {name: part[env] for name, part in last.items()})
                 self._end[index] = TRUNCATED
         self._frames_stored = self._completed = 0
 
@@ -204,19 +210,21 @@ class Store:
             stacks[STATE] = self._state_after((cells - self.n_envs) % len(self._end))
         return stacks
 
-    def last_stacks(self, cells: np.ndarray) -> Frames:
+    def final_stacks(self, cells: np.ndarray) -> Frames:
         """Return the final observations, as stacks, of the episodes that end at these cells."""
-        slots, stacks = self.take("last_slot", cells), self.stacks(cells)
-        for name, pool in self._last_frames.items():
+        slots, stacks = self.take("final_slot", cells), self.stacks(cells)
+        for name, pool in self._final_frames.items():
             stacks[name] = np.concatenate([stacks[name][:, 1:], pool[slots, None]], axis=1)
-        return stacks | {STATE: _take(self._extras[STATE], cells)} if STATE in self._extras else stacks
+        if STATE in self._extras:
+            stacks[STATE] = _take(self._extras[STATE], cells)
+        return stacks
 
     def next_stacks(self, cells: np.ndarray, end: np.ndarray) -> Frames:
         """Return the next observations as stacks. After a terminal step, they are valid only with `keep_terminal`."""
         stacks = self.stacks(cells + self.n_envs)
-        ended = np.nonzero((end >= self._kept_ends[0]) & (end <= TRUNCATED))
+        ended = np.nonzero((end == self._kept_ends[0]) | (end == TRUNCATED))
         if ended[0].size:
-            for name, last in self.last_stacks(cells[ended]).items():
+            for name, last in self.final_stacks(cells[ended]).items():
                 stacks[name][ended] = last
         return stacks
 
@@ -226,7 +234,8 @@ class Store:
         is_last = self.take("end", held) != RUNNING
         is_last[:, -1] = True
         lasts = np.flatnonzero(is_last)
-        episode = lasts.searchsorted(cells % self.n_envs * held.shape[1] + cells // self.n_envs - self.first)
+        rows, envs = np.divmod(cells, self.n_envs)
+        episode = lasts.searchsorted(np.ravel_multi_index((envs, rows - self.first), held.shape))
         return held.flat[np.append(0, lasts + 1)[episode]], held.flat[lasts[episode]]
 
     # Saving and loading
@@ -234,8 +243,8 @@ class Store:
     def export_rows(self, start: int, stop: int) -> Columns:
         """Return these rows' columns, and as `last/obs/NAME` the final frames of the episodes that end in them."""
         rows = {name: self.take(name, self.cells(start, stop).ravel()) for name in self._columns}
-        slots = rows.pop("last_slot")[np.isin(rows["end"], self._kept_ends)]
-        return rows | {f"last/obs/{name}": pool[slots] for name, pool in self._last_frames.items()}
+        slots = rows.pop("final_slot")[np.isin(rows["end"], self._kept_ends)]
+        return rows | {f"last/obs/{name}": pool[slots] for name, pool in self._final_frames.items()}
 
     def import_rows(self, start: int, rows: Columns) -> None:
         """Append exported rows that begin at row `start`. If they lack an extra, `first_whole` moves past them."""
@@ -243,7 +252,7 @@ class Store:
             self._oldest_loaded = start
         self.head = start + len(rows["end"]) // self.n_envs
         indices = self.cells(max(start, self.head - self.capacity), self.head).ravel() % len(self._end)
-        for name in self._columns.keys() - {"last_slot"}:
+        for name in self._columns.keys() - {"final_slot"}:
             if name.startswith("extras/") and name not in rows:
                 self._oldest_with_extras = self.head
             else:
@@ -252,30 +261,31 @@ class Store:
         for index, cell in enumerate(np.flatnonzero(np.isin(rows["end"], self._kept_ends)).tolist()):
             row, env = divmod(start * self.n_envs + cell, self.n_envs)
             if row >= self.first:
-                self._keep_last(row, env, {name: rows[f"last/obs/{name}"][index] for name in self._obs})
+                self._keep_final(row, env, {name: rows[f"last/obs/{name}"][index] for name in self._obs})
 
     def _state_after(self, indices: np.ndarray | slice) -> np.ndarray:
         """Return the recurrent state that these steps pass on, which is zero at the end of an episode."""
         return self._extras[STATE][indices] * (self._end[indices] == RUNNING)[..., None]
 
-    def _keep_last(self, row: int, env: int, last_frame: Frames) -> None:
+    def _keep_final(self, row: int, env: int, last_frame: Frames) -> None:
         if self._slots_in_use and self._slots_in_use[0][0] < self.first:
             slot = self._slots_in_use.popleft()[1]
         else:
             slot = len(self._slots_in_use)
-        for name, pool in list(self._last_frames.items()):
+        for name, pool in list(self._final_frames.items()):
             if slot == len(pool):  # Fill the new pool before swapping it in: the train thread may be reading.
                 larger = np.zeros((2 * slot, *pool.shape[1:]), pool.dtype)
                 larger[:slot] = pool
-                self._last_frames[name] = pool = larger
+                self._final_frames[name] = pool = larger
             pool[slot] = last_frame[name]
         self._slots_in_use.append((row, slot))
-        self.put("last_slot", row * self.n_envs + env, slot)
+        self._columns["final_slot"][(row * self.n_envs + env) % len(self._end)] = slot
 
     def _writing_at(self, group: range | None, back: int = 0) -> tuple[int, slice]:
         """Return the row that a group is writing, minus `back`, and the slice of the columns that holds its cells."""
         group = group or range(self.n_envs)
-        row = self.head + (group.stop <= self._completed) - back
+        already_on_next_row = group.stop <= self._completed
+        row = self.head + already_on_next_row - back
         start = row % self.capacity * self.n_envs
         return row, slice(start + group.start, start + group.stop)
 
@@ -288,6 +298,6 @@ def _prefixed(prefix: str, columns: Columns) -> Columns:
     return {f"{prefix}/{name}": column for name, column in columns.items()}
 
 
-def _group(prefix: str, columns: Columns) -> Columns:
+def _columns_under(prefix: str, columns: Columns) -> Columns:
     """Return the columns `prefix/NAME` by NAME. The column `prefix` itself gets the empty name."""
     return {name.partition("/")[2]: column for name, column in columns.items() if name.partition("/")[0] == prefix}

@@ -73,7 +73,7 @@ class ActorCritic(Model):
         if settings.normalize_returns or settings.pop_art:
             self.returns = ReturnNormalizer(preserved=[self.critic, self.target_critic] if settings.pop_art else [])
 
-    def critic_target(self, target: tf.Tensor) -> tf.Tensor:
+    def clip_and_normalize(self, target: tf.Tensor) -> tf.Tensor:
         """Clip the target to `return_range` and normalise it. Both are off by default."""
         target = self._clip_return(target)
         self.returns.track(target)

@@ -33,10 +33,11 @@ class DDPG(ActorCritic):
     def critic_loss(self, batch: Transitions) -> tf.Tensor:
         """The squared Bellman error (eq. 4). `batch.discount` is gamma, or 0 after a terminal step."""
         target = self.settings.reward_scale * batch.reward + batch.discount * self.next_value(batch)
-        target = self.critic_target(tf.stop_gradient(target))
+        target = self.clip_and_normalize(tf.stop_gradient(target))  # Both are off by default.
         q = self.critic(batch.obs, batch.action)
         self.report_q(q)
-        return self.with_l2(self.replay_mean(batch, *bellman_losses(q, target, self.settings.huber_loss)))
+        losses, td_errors = bellman_losses(q, target, self.settings.huber_loss)
+        return self.with_l2(self.replay_mean(batch, losses, td_errors))  # By default, this is the plain mean.
 
     def actor_loss(self, batch: Transitions) -> tf.Tensor:
         """-Q(s, mu(s)), whose gradient is the deterministic policy gradient (eq. 6)."""

@@ -14,12 +14,12 @@ class PPOSettings(OnPolicySettings):
     """PPO"""
 
     clip_range: Scheduled = setting(0.2, "how far the probability ratio may move from 1: a number or a schedule")
-    value_clip_range: float = setting(0.0, "how far a value may move in one rollout's updates; 0 for no limit", ge=0)
+    value_clip_range: float = setting(0.0, "clip range of the value loss, in scaled reward units; 0 for none", ge=0)
     target_kl: float = setting(0.0, "stop a rollout's updates once the KL divergence exceeds this; 0 for never", ge=0)
 
     @field_validator("clip_range")
     @classmethod
-    def _lets_the_policy_move(cls, clip_range: float | str) -> float | str:
+    def _reject_zero_clip_range(cls, clip_range: float | str) -> float | str:
         if clip_range == 0:
             raise ValueError("should be greater than 0")
         return clip_range
@@ -34,9 +34,11 @@ class PPO(OnPolicyModel):
     - `advantage` is `formulas.generalized_advantages` (eq. 11 and 12), standardised over the rollout.
     - `returns`, the critic's target, is `value` plus the advantage before that standardisation.
 
-    `batch.mean` is the mean over its steps, without any padding. `self.distribution` makes a `formulas.Categorical`
-    or a `formulas.Gaussian`. Not in the paper: `normalize_rewards` divides rewards by a running standard deviation,
-    and with `overlap`, where an older policy took the steps, each advantage is multiplied by an importance weight.
+    `batch.mean(x)` ignores the steps that only pad the batch. `batch.continues` resets a recurrent network's state at
+    the start of each episode. `self.distribution` makes a `formulas.Categorical` or a `formulas.Gaussian`.
+
+    Not in the paper: observations are normalised, and rewards are divided by a running standard deviation, with
+    outliers capped. With `overlap`, a policy older than pi_old took the steps, so advantages get importance weights.
     """
 
     def build(self) -> None:
@@ -62,10 +64,10 @@ class PPO(OnPolicyModel):
         clipped = self.ops.clip(ratio, 1 - self.clip_range, 1 + self.clip_range)
         kl = batch.mean(ratio - 1 - log_ratio)  # estimates KL(old || new), and is never negative
         self.report("kl", kl)
-        self.report("kl_max", kl)
+        self.report("kl_max", kl)  # A name that ends in _max logs the largest value, not the mean.
         self.report("clip_fraction", batch.mean(tf.cast(ratio != clipped, tf.float32)))
         if self.settings.target_kl:
-            self.stop_above(kl, self.settings.target_kl)  # Not in the paper: skips the rollout's remaining updates.
+            self.stop_above(kl, self.settings.target_kl)  # Not in the paper: this update is then the rollout's last.
         return -batch.mean(tf.minimum(ratio * batch.advantage, clipped * batch.advantage))
 
     def value_loss(self, batch: Samples, value: tf.Tensor) -> tf.Tensor:

@@ -21,15 +21,16 @@ class SACSettings(ActorCriticSettings):
     temperature: float = setting(1.0, "initial weight of the entropy, the paper's alpha", gt=0)
     temperature_lr: Scheduled = setting(1e-3, "learning rate of the temperature's logarithm; 0 keeps it fixed")
     target_entropy: float = setting(  # Uniform actions between -1 and 1 have the largest entropy, log 2.
-        -1.0, "entropy that the temperature is tuned to, for each dimension of the action", lt=math.log(2)
+        -1.0, "entropy that the temperature is tuned to; it is multiplied by the action's dimensions", lt=math.log(2)
     )
 
 
 class SAC(ActorCritic):
-    """`self.critic(obs, action)` gives both critics' Q, [batch, 2]. `batch.noise` is standard normal.
+    """`self.critic(obs, action)` gives both critics' Q, [batch, 2].
 
-    With the default settings, `critic_target`, `with_l2`, `returns.normalize` and `returns.denormalize` return their
-    argument, and `replay_mean` is the plain mean. They serve options that are not in the paper, such as Pop-Art.
+    `batch.noise` holds the standard normal draws that reparameterise actions: [:, 0] at s', and [:, 1] at s.
+    Not in the paper: observations are normalised and outlying rewards are capped, before a batch gets here.
+    `self.returns` is a normaliser, which does nothing without `normalize_returns` or `pop_art`.
     """
 
     settings: SACSettings
@@ -54,15 +55,16 @@ class SAC(ActorCritic):
     def critic_loss(self, batch: Transitions) -> tf.Tensor:
         """Eq. 5 without its factor of 1/2: the mean of (Q(s, a) - target)^2, summed over the two critics.
 
-        `batch.discount` is gamma, or 0 after a terminal step.
+        `batch.discount` is gamma (to the power of n, for n-step returns), or 0 after a terminal step.
         """
         next_action, log_prob = self.sample(batch.next_obs, batch.noise[:, 0])
         next_value = self.soft_value(self.target_critic(batch.next_obs, next_action), log_prob)
         target = self.settings.reward_scale * batch.reward + batch.discount * next_value
-        target = self.critic_target(tf.stop_gradient(target))
+        target = self.clip_and_normalize(tf.stop_gradient(target))  # Both are off by default.
         q = self.critic(batch.obs, batch.action)
         self.report_q(q)
-        return self.with_l2(self.replay_mean(batch, *bellman_losses(q, target, self.settings.huber_loss)))
+        losses, td_errors = bellman_losses(q, target, self.settings.huber_loss)
+        return self.with_l2(self.replay_mean(batch, losses, td_errors))  # By default, this is the plain mean.
 
     def actor_loss(self, obs: Inputs, action: tf.Tensor, log_prob: tf.Tensor) -> tf.Tensor:
         """Eq. 9: the mean of alpha log pi(a | s) - Q(s, a), for actions from `sample`."""
@@ -77,7 +79,7 @@ class SAC(ActorCritic):
 
     def train_op(self, batch: Transitions) -> None:
         """Step each optimizer on its own loss. The paper does so in turn; here all start from the same parameters."""
-        # One sample serves two losses. It is drawn on first use, within `minimize`, so that it has a gradient.
+        # Two losses share this update's one sample, which must be computed inside `minimize`'s gradient tape.
         sample = functools.cache(lambda: self.sample(batch.obs, batch.noise[:, 1]))
         losses = {
             self.critic_opt: self.critic_loss,

@@ -28,7 +28,7 @@ def describe_policy(policy: Policy, weights: str, architecture: Architecture) ->
     `weights` is the key of the acting network in the model's state.
     """
     kind = next((name for name, known in POLICY_TYPES.items() if known is type(policy)), None)
-    if kind is None or policy.own_sampler or type(policy.actions).__module__ != ActionSpec.__module__:
+    if kind is None or policy.user_sampler or type(policy.actions).__module__ != ActionSpec.__module__:
         return None
     names = sorted({*getattr(policy.settings, "__class_vars__", ()), "state_size"})
     constants = {name: getattr(policy.settings, name) for name in names}

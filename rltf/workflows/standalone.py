@@ -64,7 +64,7 @@ class Standalone:
         if MASK in given:
             stacks[MASK] = given[MASK][:, None]
         params = {name: tf.constant(part) for name, part in actor.network.layout.split(actor.parameters).items()}
-        action, state = actor.forward(ops, self._policy.best_step, params, stacks, actor.encoder.affine)
+        action, state = actor.forward(ops, self._policy.best_action_and_state, params, stacks, actor.encoder.affine)
         results = {ACTION: self._in_env_units(action)}
         if STATE_IN in given:
             results[STATE_OUT] = tf.concat([0 * begun + 1, *kept, *[state] * (state is not None)], axis=1)

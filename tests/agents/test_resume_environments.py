@@ -139,7 +139,7 @@ def test_pythons_random_module_is_seeded_and_not_shared_with_evaluation_or_the_c
     assert random.getstate() == before
 
 
-@pytest.mark.parametrize("times", [[0], range(3, 50), range(40, 50)])
+@pytest.mark.parametrize("times", [range(1), range(3, 50), range(40, 50)])
 def test_hidden_draws_from_pythons_random_are_replayed(times):
     class Secret(Walk):
         def observe(self):

@@ -68,3 +68,15 @@ def test_predict_stacks_frames_as_the_store_does():
         history = remember(stacks, None)
         assert (stacks["obs"] == store.stacks(store.cells(row, row + 1)[0])["obs"]).all()
     assert store.stacks(np.array([12]))["obs"].ravel().tolist() == [10, 10, 12]
+
+
+def test_an_edit_changes_the_version_so_that_batches_drawn_ahead_are_dropped():
+    store = filled()
+    before = store.version
+    store.put("reward", 3, 7.0)
+    assert store.version != before and store.take("reward", np.array(3)) == 7
+
+
+def test_a_store_that_has_wrapped_refuses_to_grow():
+    with pytest.raises(ValueError, match="overwritten"):
+        filled(capacity=8).reserve(100)

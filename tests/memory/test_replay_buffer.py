@@ -137,7 +137,7 @@ def test_last_frames_reuse_their_slots():
     plain = Plain(10, 1, history=1, n_step=1, seed=0)
     for _ in range(2000):
         plain.step()
-    assert len(plain.buffer.store._last_frames["obs"]) <= 16
+    assert len(plain.buffer.store._final_frames["obs"]) <= 16
 
 
 def test_rewards_are_clipped_before_they_are_summed():

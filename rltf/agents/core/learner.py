@@ -72,7 +72,7 @@ class Learner(Stateful, ABC):
             row |= {"obs_norm_mean": self.encoder.moments.mean.mean(), "obs_norm_std": self.encoder.moments.std.mean()}
         return row
 
-    def publish(self, results: list[UpdateResult], step: int) -> None:
+    def publish_weights(self, results: list[UpdateResult], step: int) -> None:
         """At the hand-over: log what the updates reported, and let the policy act with the newest parameters."""
         for result in results:
             if broken := [name for name, (total, _) in result.metrics.items() if not math.isfinite(total)]:

@@ -29,7 +29,7 @@ from rltf.spaces import Frames
 
 UPDATES_PER_ROUND = 50
 MAX_ROUND_STEPS = 200  # unless `round_steps` is given
-REFERENCE_BATCH = 64
+REFERENCE_BATCH = 64  # fixed observations and actions, on which statistics are logged
 
 
 def _exact(number: float) -> Fraction:
@@ -41,8 +41,8 @@ class OffPolicyConfig(AgentConfig):
 
     batch_size: Count = setting(128, "transitions in each update", ge=1, le=2**20)
     memory_size: Count = setting(1_000_000, "steps in the replay buffer", ge=1)
-    start_train: Count = setting(1_000, "steps of uniformly random actions before the first update", ge=0)
-    train_freq: float = setting(1.0, "steps for each update; 0.25 is four updates a step", ge=1e-3)
+    start_train: Count = setting(1_000, "steps before the first update; a new policy acts at random in them", ge=0)
+    train_freq: float = setting(1.0, "steps, of any environment, per update; 0.25 is four updates a step", ge=1e-3)
     update_target_freq: float = setting(0.0, "steps between target updates; 0 for the algorithm's own period", ge=0)
     n_step: Count = setting(1, "rewards in each target before it bootstraps", ge=1, le=1000)
     prioritized: bool = setting(False, "replay transitions in proportion to a power of their TD error")
@@ -69,17 +69,17 @@ class OffPolicyConfig(AgentConfig):
     @property
     def target_period(self) -> int:
         """The number of updates from one target update to the next."""
-        return int(_exact(self.update_target_freq) / _exact(self.train_freq)) or self.own_target_period
+        return int(_exact(self.update_target_freq) / _exact(self.train_freq)) or self.default_target_period
 
     @property
     def round_rows(self) -> int:
-        if self.realtime:
+        if self.realtime:  # A round is an episode. This limit ends it before the buffer overwrites its steps.
             return self.round_steps or max(self.memory_size // 4, 1)
         steps = self.round_steps or min(UPDATES_PER_ROUND * self.train_freq, MAX_ROUND_STEPS)
         return math.ceil(steps / self.total_envs)
 
     @property
-    def own_target_period(self) -> int:
+    def default_target_period(self) -> int:
         return 1
 
 
@@ -93,26 +93,32 @@ class ReplayLearner(Learner):
 
     def __init__(self, config: OffPolicyConfig, model: Model, memory: ReplayBuffer, run: RunContext) -> None:
         super().__init__(config, model, memory, run, config.target_period)
-        self.reward_limit, self.limit_covers_buffer = RewardLimit(config.clip_rewards), False  # Format 1 had no limit.
-        self.owed = (0, 1)  # updates, as an exact fraction
-        self.draws = 0  # of batches for one TensorFlow call
-        self.train_from = 0  # the step at which the buffer was last empty
+        self.reward_limit = RewardLimit(config.clip_rewards)
+        self.limit_covers_buffer = False  # A checkpoint of format 1 has no reward limit, so its buffer is scanned once.
+        self.owed = (0, 1)  # the numerator and denominator of the updates owed, since checkpoints hold no Fraction
+        self.draws = 0  # TensorFlow calls so far; their count seeds the next call's batches
+        self.train_from = 0  # the step at which the buffer was last empty, from which `start_train` counts
         self._prefetched: tuple[Any, tuple[Any, Any]] | None = None  # the store's version, and batches drawn from it
-        self._drawn_all = False
+        self._drawn_all = False  # Once the train thread sets this, the env thread may publish the buffer and draw.
         self._results: list[tuple[UpdateResult, np.ndarray]] = []  # with the cells that each call drew
         self._beta = run_schedule(config.prioritized_beta, config)
         self._steps_per_update = _exact(config.train_freq)
         per_round = math.ceil(config.round_rows * config.total_envs / self._steps_per_update)
         per_round = UPDATES_PER_ROUND if config.realtime else per_round
         batch_bytes = 2 * config.obs_hist_len * run.policy.observations.nbytes * config.batch_size
-        self._call_updates = math.ceil(per_round / math.ceil(per_round / max(MAX_CALL_BYTES // batch_bytes, 1)))
+        calls_per_round = math.ceil(per_round / max(MAX_CALL_BYTES // batch_bytes, 1))
+        self._call_updates = math.ceil(per_round / calls_per_round)
+
+    @property
+    def whole_updates_owed(self) -> int:
+        return self.owed[0] // self.owed[1]
 
     def can_learn(self, collector: Collector) -> bool:
         self.memory.publish()  # The buffer may have been restored or cut since the hand-over published it.
         self._drawn_all = False
         if self.memory.reader.reward_bounds != self.reward_limit.bounds:
             self.memory.reader.reward_bounds, self._prefetched = self.reward_limit.bounds, None
-        return self.owed[0] >= self.owed[1] and self.memory.can_sample()
+        return self.whole_updates_owed > 0 and self.memory.can_sample()
 
     def collect(self, collector: Collector, thread: TrainThread) -> None:
         """If the train thread is still busy afterwards, draw the next round's first batches, unless prioritised."""
@@ -122,31 +128,31 @@ class ReplayLearner(Learner):
             self._prefetched = self.store.version, self._draw_batches()
 
     def learn(self, thread: TrainThread) -> None:
-        while self.owed[0] >= self.owed[1] and not thread.cancelled:
-            count = min(self.owed[0] // self.owed[1], self._call_updates)
+        while self.whole_updates_owed > 0 and not thread.cancelled:
+            count = min(self.whole_updates_owed, self._call_updates)
             ahead, self._prefetched = self._prefetched, None
             batches, cells = ahead[1] if ahead and ahead[0] == self.store.version else self._draw_batches()
             self.draws += 1
-            self._drawn_all = self.owed[0] // self.owed[1] == count
+            self._drawn_all = self.whole_updates_owed == count
             self._results.append((self.updater.update(batches, count, self.run.progress.step, thread.entering), cells))
             self.owed = (self.owed[0] - count * self.owed[1], self.owed[1])
             self.updates += count
 
     def hand_over(self, rows: range, steps: range) -> None:
-        self.publish([result for result, _ in self._results], steps.stop)
+        self.publish_weights([result for result, _ in self._results], steps.stop)
         for result, cells in self._results:
             if result.errors is not None:
                 self.memory.sampler.reprioritize(cells[: result.updates], result.errors)
         self._results = []
         self.memory.publish()
         if rows:
-            self.take_in(rows)
+            self.update_normalizers(rows)
         if (trainable := steps.stop - max(steps.start, self.train_from + self.config.start_train)) > 0:
             self.owed = (Fraction(*self.owed) + trainable / self._steps_per_update).as_integer_ratio()
             if self.reference is None and self.memory.can_sample():
                 self.reference = self.memory.sample(REFERENCE_BATCH, self.run.streams.generator("reference"))[:2]
 
-    def take_in(self, rows: range) -> None:
+    def update_normalizers(self, rows: range) -> None:
         """At the hand-over, update the normalisers with the round's rows."""
         first = rows.start if self.limit_covers_buffer else self.store.first
         reward, end = self.store.effects_of(first, rows.stop)
@@ -178,8 +184,8 @@ class ReplayLearner(Learner):
         shape, rng = (self._call_updates, self.config.batch_size), self.run.streams.generator("sampling", self.draws)
         cells, weights = self.memory.sampler.draw(shape, rng, self._beta.value(self.run.progress.step))
         batches = self.memory.reader.read(cells, weights)
-        if draws := self.model.noise_draws:  # Drawn here, it is the same under every engine.
-            batches = batches._replace(noise=rng.standard_normal((*shape, draws, self.model.action_dim), np.float32))
+        if count := self.model.noise_draws:  # Drawn here, it is the same under every engine.
+            batches = batches._replace(noise=rng.standard_normal((*shape, count, self.model.action_dim), np.float32))
         return self.updater.load(batches), cells
 
     def _mean_q(self, stacks: Frames, actions: np.ndarray) -> float:
@@ -187,9 +193,9 @@ class ReplayLearner(Learner):
 
 
 class OffPolicyExplorer(Explorer):
-    """Takes uniformly random actions until `start_train`, and then `noisy_actions`, or `own_noisy_actions` if set."""
+    """Takes uniformly random actions until `start_train`, and then `noisy_actions`, or `user_noisy_actions` if set."""
 
-    own_noisy_actions: Callable[[Frames, int], np.ndarray] | None = None
+    user_noisy_actions: Callable[[Frames, int], np.ndarray] | None = None
 
     def __init__(self, config: OffPolicyConfig, run: RunContext) -> None:
         super().__init__(run)
@@ -200,7 +206,7 @@ class OffPolicyExplorer(Explorer):
         self.group, actions = group, self.run.policy.actions
         if step < self._random_until and not self.pretrained:
             return actions.as_executed(actions.uniform(self.rng, stacks))
-        return actions.as_executed((self.own_noisy_actions or self.noisy_actions)(stacks, step))
+        return actions.as_executed((self.user_noisy_actions or self.noisy_actions)(stacks, step))
 
     def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
         return self.run.policy.act(stacks, self.rng)[0]
@@ -239,16 +245,17 @@ class OffPolicyAgent(Agent):
         return OffPolicyExplorer(self.config, run)
 
     def build(self) -> None:
+        """Give the explorer and the policy whichever of the two methods below a subclass has overridden."""
         self.explore_rng = self.explorer.rng
         if type(self).noisy_actions is not OffPolicyAgent.noisy_actions:
-            self.explorer.own_noisy_actions = self.noisy_actions
+            self.explorer.user_noisy_actions = self.noisy_actions
         if type(self).sample_actions is not OffPolicyAgent.sample_actions:
-            self.policy.own_sampler = self.sample_actions
+            self.policy.user_sampler = self.sample_actions
 
     def noisy_actions(self, stacks: Frames, step: int) -> np.ndarray:
         """Return the actions to explore with, once the random steps are over. Draw from `self.explore_rng`."""
         return self.explorer.noisy_actions(stacks, step)
 
     def sample_actions(self, stacks: Frames, rng: np.random.Generator) -> np.ndarray:
-        """Return random actions for `predict` and `evaluate`, leaving training's state alone."""
+        """Return random actions for `predict` and `evaluate`, and for an explorer that adds no noise of its own."""
         return self.policy.sample_actions(stacks, rng)

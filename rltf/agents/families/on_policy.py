@@ -169,16 +169,16 @@ class RolloutLearner(PolicyGradientLearner):
             self.publish_rollout(result, steps.stop)
         self._results = []
         if rows:
-            self.take_in(self.store.frames_of(rows.start, rows.stop, self._trained_envs))
+            self.update_normalizers(self.store.frames_of(rows.start, rows.stop, self._trained_envs))
 
     def publish_rollout(self, result: RolloutResult, step: int) -> None:
         if result.updates:
-            self.publish([result.updates], step)
+            self.publish_weights([result.updates], step)
             self.updates += result.updates.updates
         for name, value in result.measured.items():
             self.run.statistics.add(name, value)
 
-    def take_in(self, frames: Frames) -> None:
+    def update_normalizers(self, frames: Frames) -> None:
         """At the hand-over, update the normalisers with the round's frames."""
         if self.encoder.normalizes and not self.frozen:
             self.encoder.update(frames)
