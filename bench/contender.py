@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-SCORING_SEED, MOST_SCORING_ENVS = 1000, 50
+SCORING_SEED, MAX_SCORING_ENVS = 1000, 50
 
 
 class Contender(ABC):
@@ -56,7 +56,7 @@ class Contender(ABC):
 
     def reaches(self, target: float, episodes: int) -> bool:
         """Whether the deterministic policy's mean return does. It gives up once that is 3 standard errors short."""
-        envs = [gymnasium.make(self.env) for _ in range(min(episodes // 10, MOST_SCORING_ENVS))]
+        envs = [gymnasium.make(self.env) for _ in range(min(episodes // 10, MAX_SCORING_ENVS))]
         returns: list[float] = []
         while len(returns) < episodes:
             returns += self._play(envs, SCORING_SEED + len(returns))

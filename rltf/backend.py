@@ -25,7 +25,7 @@ Precision = Literal["float32", "bfloat16"]
 # A model is small up to this many multiplications in a forward pass of one batch. The overhead of each operation then
 # outweighs its arithmetic, and XLA on one core beats the plain graph on two.
 SMALL_WORK = 7_000_000
-MOST_THREADS = 4  # the default limit on TensorFlow's intra-op threads, and on its inter-op threads
+MAX_THREADS = 4  # the default limit on TensorFlow's intra-op threads, and on its inter-op threads
 
 # The environment variables that choose among kernels, and so change the last bits of results.
 KERNEL_VARIABLES = (
@@ -146,9 +146,9 @@ def _set_threads(asked: int, small: bool) -> int:
     with contextlib.suppress(RuntimeError):  # The counts freeze when TensorFlow starts: the first agent sets them.
         if asked or not (config.get_intra_op_parallelism_threads() or intra):
             # The branches of an update (actor, critic, targets) run side by side, which beats splitting each product.
-            config.set_intra_op_parallelism_threads(asked or (1 if small else min(max(cores // 2, 1), MOST_THREADS)))
+            config.set_intra_op_parallelism_threads(asked or (1 if small else min(max(cores // 2, 1), MAX_THREADS)))
         if not (config.get_inter_op_parallelism_threads() or inter):
-            config.set_inter_op_parallelism_threads(min(cores, MOST_THREADS))
+            config.set_inter_op_parallelism_threads(min(cores, MAX_THREADS))
     return config.get_intra_op_parallelism_threads() or (intra.isdigit() and int(intra)) or cores
 
 

@@ -26,7 +26,7 @@ _LOCAL_VARIABLES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "MV2_COMM_W
 JOB_SLOT = "RLTF_JOB_SLOT"
 
 
-class SharedRefusal(UsageError):
+class SharedUsageError(UsageError):
     """A UsageError that is raised on all ranks at once."""
 
 
@@ -89,7 +89,7 @@ class Ranks:
                 raise
             refusal = str(error)
         if (refusal := self.broadcast(refusal)) is not None:
-            raise SharedRefusal(refusal)
+            raise SharedUsageError(refusal)
 
     def abort_at_exit(self, status: int = 1) -> None:
         """Make this process abort the other ranks when it exits. Otherwise they would wait for it for ever."""
@@ -111,7 +111,7 @@ class Ranks:
         outer, self.tests = self.tests, tests
         try:
             yield
-        except SharedRefusal:
+        except SharedUsageError:
             raise
         except BaseException:
             self.abort_at_exit()

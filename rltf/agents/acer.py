@@ -88,12 +88,12 @@ class SegmentLearner(PolicyGradientLearner):
         usual = math.ceil(expected + 1.5 * math.sqrt(expected * bool(config.replay_ratio)))
         self._call_updates = max(min(usual, MAX_CALL_BYTES // (8 * batch_bytes)), 1)
 
-    def can_learn(self, collector: Collector) -> bool:
+    def begin_round(self, collector: Collector) -> bool:
         if not self.config.realtime or collector.in_episode:  # Hardware is reset only after the wait.
             collector.store_next_frames()  # The newest segment ends with the frame after its last step.
         self._sampler.publish()
         self._published = self.store.head
-        self.rows_learned = max(self.rows_learned, self.store.first_whole, self.store.head - self.config.held_rows)
+        self.rows_learned = max(self.rows_learned, self.store.first_readable, self.store.head - self.config.held_rows)
         return self._published - self.rows_learned >= self.config.n_steps
 
     def learn(self, thread: TrainThread) -> None:
@@ -118,7 +118,7 @@ class SegmentLearner(PolicyGradientLearner):
         if rows:
             if self.encoder.normalizes:
                 self.encoder.update(self.store.frames_of(rows.start, rows.stop))
-            self.model.reward_scale.track(*self.store.effects_of(rows.start, rows.stop))
+            self.model.reward_scale.track(*self.store.rewards_and_ends(rows.start, rows.stop))
 
     def _batches(self, starts: np.ndarray) -> Segments:
         batches, noise = self._sampler.reader.read(starts), None

@@ -60,8 +60,8 @@ class RNDLearner(RolloutLearner):
         """Whether the whitener still lacks statistics. With `load_model`, they come with the networks."""
         return self.model.whitener.count < (1 if self.config.load_model else self.config.warmup_steps)
 
-    def can_learn(self, collector: Collector) -> bool:
-        return super().can_learn(collector) and not self.warming_up
+    def begin_round(self, collector: Collector) -> bool:
+        return super().begin_round(collector) and not self.warming_up
 
     def hand_over(self, rows: range, steps: range) -> None:
         recording = self.config.record_episodes and len(rows) > 0
@@ -73,7 +73,7 @@ class RNDLearner(RolloutLearner):
             self._record_ahead(rows)
         if (every := self.config.attention_freq) and world().leads and steps.stop // every > steps.start // every:
             store, count = self.store, min(SAVED_MAPS, self.config.rollout_rows)
-            stacks = store.stacks(store.cells(max(store.head - count, store.first_whole), store.head)[:, 0])
+            stacks = store.stacks(store.cells(max(store.head - count, store.first_readable), store.head)[:, 0])
             maps = self.model.attention_maps(self.actor.inputs(stacks))
             arrays = {key: stacks[leaf.name][:, -1] for key, leaf in file_keys(self.model.observations).items()}
             self.recordings.append(("attention", arrays | {f"maps{i}": part.numpy() for i, part in enumerate(maps)}))
@@ -136,7 +136,7 @@ class RNDExplorer(StochasticExplorer):
         learner = self._learner
         is_news = episode and not episode.test and world().trains and learner.discoveries.add(episode)
         if episode and is_news and learner.config.record_episodes:
-            learner.recorder.want(row, self.run.progress.for_the_run(episode), env)
+            learner.recorder.want(row, self.run.progress.across_ranks(episode), env)
 
 
 class AgentRND(AgentPPO):

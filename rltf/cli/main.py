@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from rltf import __version__
 from rltf.agents.core.signals import STOP_SIGNALS, exit_is_failure
 from rltf.cli import compare, evaluate, export, play, plot, train, tune
-from rltf.distributed import SharedRefusal, started_ranks
+from rltf.distributed import SharedUsageError, started_ranks
 from rltf.errors import RunError, UsageError, did_you_mean
 
 COMMANDS = {
@@ -49,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise UsageError(f"name a command.\n\n{_usage()}")
     except (UsageError, RunError) as error:
         status, ranks = 2 if isinstance(error, UsageError) else 1, started_ranks()
-        this_rank_only = ranks.size > 1 and not isinstance(error, SharedRefusal)
+        this_rank_only = ranks.size > 1 and not isinstance(error, SharedUsageError)
         if this_rank_only or ranks.leads:
             first_line = f"rltf: error{f' on rank {ranks.rank}' * this_rank_only}: {error}"
             sys.stderr.write("\n".join([first_line, *getattr(error, "__notes__", ()), ""]))

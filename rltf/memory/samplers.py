@@ -65,5 +65,5 @@ class UniformSampler(Stateful, Generic[Batch]):
 
     def _readable(self) -> range:
         store = self.store
-        start, stop = max(store.head - self.rows, store.first_whole), store.head - self.reader.rows_needed + 1
+        start, stop = max(store.head - self.rows, store.first_readable), store.head - self.reader.rows_needed + 1
         return range(start * store.n_envs, stop * store.n_envs)

@@ -86,7 +86,7 @@ class Store:
         return max(self._oldest_loaded, self.head + 1 - max(self.capacity, 1))
 
     @property
-    def first_whole(self) -> int:
+    def first_readable(self) -> int:
         """The oldest row whose frame stack, recurrent state and extras are all still held."""
         looks_back = max(self.obs_hist_len - 1, 1 if STATE in self._extras else 0)
         return max(self.first + looks_back if self.first else 0, self._oldest_with_extras)
@@ -195,7 +195,7 @@ class Store:
         cells = self.cells(start, stop)[:, envs].ravel()
         return {name: _take(column, cells) for name, column in self._obs.items()}
 
-    def effects_of(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+    def rewards_and_ends(self, start: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the rewards and ends in these rows, [row, environment]."""
         cells = self.cells(start, stop)
         return self.take("reward", cells), self.take("end", cells)
@@ -247,7 +247,7 @@ class Store:
         return rows | {f"last/obs/{name}": pool[slots] for name, pool in self._final_frames.items()}
 
     def import_rows(self, start: int, rows: Columns) -> None:
-        """Append exported rows that begin at row `start`. If they lack an extra, `first_whole` moves past them."""
+        """Append exported rows that begin at row `start`. If they lack an extra, `first_readable` moves past them."""
         if start != self.head:
             self._oldest_loaded = start
         self.head = start + len(rows["end"]) // self.n_envs

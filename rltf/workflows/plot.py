@@ -14,7 +14,7 @@ from rltf.errors import UsageError, import_extra
 from rltf.files import output_file
 from rltf.runs.results import LOGS, RunGroup, find_groups, find_log
 
-MOST_POINTS, RESAMPLES = 250, 2_000
+MAX_POINTS, RESAMPLES = 250, 2_000
 # This is Okabe and Ito's palette, whose colours colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.")
@@ -47,9 +47,9 @@ def band(curves: Sequence[np.ndarray]) -> Band:
     """Return the mean of [2, rows] curves with its confidence interval. No curve is extrapolated past its ends."""
     curves = [_thinned(curve) for curve in curves]
     x = np.unique(np.concatenate([curve[0] for curve in curves]))
-    if len(x) > MOST_POINTS:
+    if len(x) > MAX_POINTS:
         ends = [curve[0, end] for curve in curves for end in (0, -1)]
-        x = np.unique([*np.linspace(x[0], x[-1], MOST_POINTS), *ends])
+        x = np.unique([*np.linspace(x[0], x[-1], MAX_POINTS), *ends])
     values = np.array([np.interp(x, curve[0], curve[1], left=np.nan, right=np.nan) for curve in curves])
     present, values = np.isfinite(values), np.nan_to_num(values)
     counts = np.random.default_rng(0).multinomial(len(curves), np.full(len(curves), 1 / len(curves)), RESAMPLES)
@@ -125,8 +125,8 @@ def _caption(figure: Any, groups: list[RunGroup], entries: list[tuple[Any, str]]
 
 
 def _thinned(curve: np.ndarray) -> np.ndarray:
-    """Average neighbouring rows down to `MOST_POINTS`, since a log may have a row for each episode."""
-    if curve.shape[1] <= MOST_POINTS:
+    """Average neighbouring rows down to `MAX_POINTS`, since a log may have a row for each episode."""
+    if curve.shape[1] <= MAX_POINTS:
         return curve
-    starts = np.linspace(0, curve.shape[1], MOST_POINTS + 1).astype(int)
+    starts = np.linspace(0, curve.shape[1], MAX_POINTS + 1).astype(int)
     return np.add.reduceat(curve, starts[:-1], axis=1) / np.diff(starts)

@@ -87,7 +87,7 @@ def test_each_fresh_segment_is_followed_by_a_poisson_number_of_replayed_ones():
 
 def test_replay_draws_from_the_whole_buffer_and_no_further():
     agent = make(AgentACER, n_envs=2, n_steps=5, memory_size=60).train()
-    agent.learner.can_learn(agent.collector)
+    agent.learner.begin_round(agent.collector)
     assert set(agent.memory.sampler.uniform_cells(2000, np.random.default_rng(0)).ravel()) == set(range(240, 292))
 
 

@@ -29,7 +29,7 @@ class Case:
             weights.variable.assign_add(
                 rng.normal(0, 0.2 if space is DISCRETE else 0.08, weights.layout.size).astype(np.float32)
             )
-        agent.learner.can_learn(agent.collector)
+        agent.learner.begin_round(agent.collector)
         self.raw = map_arrays(lambda column: column[0], agent.learner._batches(np.arange(WIDTH)[None]))
         self.batch = self.raw._replace(
             obs=agent.actor.inputs(self.raw.obs), last_obs=agent.actor.inputs(self.raw.last_obs)
@@ -155,7 +155,7 @@ def test_a_replayed_segment_starts_from_its_stored_state(recurrent):
     )
     agent.actor.publish(agent.model.network.variable.numpy())
     seen = record(agent, 60)
-    agent.learner.can_learn(agent.collector)
+    agent.learner.begin_round(agent.collector)
     raw = map_arrays(lambda column: column[0], agent.memory.sampler.reader.read(np.array([[10]])))
     batch, model = raw._replace(obs=agent.actor.inputs(raw.obs), last_obs=agent.actor.inputs(raw.last_obs)), agent.model
     outputs = model.network(batch.obs, batch.continues)

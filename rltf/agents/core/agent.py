@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn, Self
 import numpy as np
 
 from rltf.agents.core.archive import Archive
-from rltf.agents.core.cloning import BehaviourCloning, Cloned
+from rltf.agents.core.cloning import BehaviourCloning, CloningResult
 from rltf.agents.core.collector import Collector
 from rltf.agents.core.config import AgentConfig, CloningSettings
 from rltf.agents.core.environments import Environments
@@ -19,7 +19,7 @@ from rltf.agents.core.progress import Progress
 from rltf.agents.core.schedule_length import require_rates
 from rltf.agents.core.setup import Setup
 from rltf.agents.core.training import Training
-from rltf.backend import MOST_THREADS, make_plan, require_unforked, tf
+from rltf.backend import MAX_THREADS, make_plan, require_unforked, tf
 from rltf.distributed import world
 from rltf.engine.sizes import explaining_exhaustion, require_networks, require_updates
 from rltf.envs.base import EnvBatch
@@ -169,7 +169,7 @@ class Agent(Stateful, ABC):
                 raise UsageError("continuous actions have a density and no probabilities: pass the actions too")
         return found[0] if single else found
 
-    def pretrain(self, path: str | Path, **settings: Any) -> Cloned:
+    def pretrain(self, path: str | Path, **settings: Any) -> CloningResult:
         """Run behaviour cloning on an .npz file. The keywords are `epochs`, `batch_size`, `lr` and `validation`."""
         self._require_open()
         if self.training.running:
@@ -312,7 +312,7 @@ class Agent(Stateful, ABC):
         spaces = self.environments.observations, self.environments.actions
         return read_demonstrations(path, *spaces, self.config.obs_hist_len, self.config.state_size)
 
-    def _clone(self, demonstrations: Store, settings: AgentConfig) -> Cloned:
+    def _clone(self, demonstrations: Store, settings: AgentConfig) -> CloningResult:
         rng = RandomStreams(self.config.seed).generator("cloning")  # the same on every rank
         require_unforked()
         # Every rank clones the same data, so no gradients are averaged.
@@ -338,7 +338,7 @@ class Agent(Stateful, ABC):
             self.console.note(
                 f"{label('threads')} is {config.threads}, but TensorFlow had already started with {threads}."
             )
-        learner = MOST_THREADS if self.encoder.shape.images else 1
+        learner = MAX_THREADS if self.encoder.shape.images else 1
         if shortage := core_shortage(max(config.env_workers, 1) + max(learner, config.threads)):
             self.console.note(shortage)
 

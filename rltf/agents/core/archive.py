@@ -12,7 +12,7 @@ from rltf.agents.core.collector import Collector
 from rltf.agents.core.learner import Learner
 from rltf.agents.core.setup import Setup
 from rltf.backend import describe_runtime, tf
-from rltf.distributed import SharedRefusal, world
+from rltf.distributed import SharedUsageError, world
 from rltf.envs.layers import normalizers_among
 from rltf.errors import RunError, UsageError
 from rltf.memory import Store
@@ -108,8 +108,10 @@ class Archive:
         for rank, theirs in enumerate(everyone):
             for name in (name for name, value in everyone[0].items() if theirs.get(name) != value):
                 if name == "weights":
-                    raise SharedRefusal(f"rank {rank} has other weights than rank 0; give network= as a function")
-                raise SharedRefusal(f"{name} is {everyone[0][name]} on rank 0, but {theirs.get(name)} on rank {rank}")
+                    raise SharedUsageError(f"rank {rank} has other weights than rank 0; give network= as a function")
+                raise SharedUsageError(
+                    f"{name} is {everyone[0][name]} on rank 0, but {theirs.get(name)} on rank {rank}"
+                )
         if not all(self._ranks.gather(self._best is not None)):  # One rank's part of it was damaged.
             self._best = None
 

@@ -29,7 +29,7 @@ SEQUENCE_LENGTH = 16  # steps of backpropagation through time, for a recurrent p
 PROGRESS_LINES = 10
 
 
-class Cloned(NamedTuple):
+class CloningResult(NamedTuple):
     """The losses after an epoch. `validation_loss` is None if nothing was held out."""
 
     epoch: int
@@ -70,7 +70,7 @@ class BehaviourCloning:
         step_bytes = settings.obs_hist_len * model.observations.nbytes + settings.weight_count(0) // 16
         self._call_steps = max(MAX_CALL_BYTES // (4 * step_bytes), 1)
 
-    def run(self, rng: np.random.Generator, say: Callable[[str], None]) -> Cloned:
+    def run(self, rng: np.random.Generator, say: Callable[[str], None]) -> CloningResult:
         """Clone the data. If that fails or is interrupted, the model and the encoder are left as they were."""
         data, encoder, variable = self._data, self._encoder, self._model.acting.variable
         weights, statistics = variable.numpy(), encoder.state_dict()
@@ -86,7 +86,7 @@ class BehaviourCloning:
         say(f"Keeping epoch {best.epoch:,}: {best.describe()}")
         return best
 
-    def _run_epochs(self, rng: np.random.Generator, say: Callable[[str], None]) -> Cloned:
+    def _run_epochs(self, rng: np.random.Generator, say: Callable[[str], None]) -> CloningResult:
         """Train for all the epochs, and keep the weights of the best one."""
         settings, weights = self._settings, self._model.acting
         held = hold_out(self._starts, settings.pretrain_validation, rng)
@@ -100,7 +100,9 @@ class BehaviourCloning:
             losses = self._measure()
             if not np.isfinite(losses).all():
                 raise RunError(f"behaviour cloning gave a NaN or infinite loss in epoch {epoch + 1}")
-            cloned = Cloned(epoch + 1, float(losses[~held].mean()), float(losses[held].mean()) if held.any() else None)
+            cloned = CloningResult(
+                epoch + 1, float(losses[~held].mean()), float(losses[held].mean()) if held.any() else None
+            )
             if cloned.epoch * PROGRESS_LINES // epochs > epoch * PROGRESS_LINES // epochs:
                 say(f"  epoch {cloned.epoch:,} of {epochs:,}: {cloned.describe()}")
             if (loss := losses[held if held.sum() >= MIN_HELD_OUT else ~held].mean()) < least:

@@ -202,10 +202,10 @@ class Collector:
             envs.restart(streams)
             self.console.note_own("The run was cut off in a round, so new episodes start: this resume is not exact.")
         else:
-            detours = envs.resume(self.pending, streams, replay=not self._on_hardware)
-            self._truncate_episodes([index for index, detour in detours.items() if detour.restarts])
-            for reason, restarts in dict.fromkeys(detours.values()):
-                which = [str(index) for index, detour in detours.items() if detour == (reason, restarts)]
+            failures = envs.resume(self.pending, streams, replay=not self._on_hardware)
+            self._truncate_episodes([index for index, failure in failures.items() if failure.restarts])
+            for reason, restarts in dict.fromkeys(failures.values()):
+                which = [str(index) for index, failure in failures.items() if failure == (reason, restarts)]
                 subject = "The environment" if envs.count == 1 else f"Environment {', '.join(which)}"
                 self.console.note_own(
                     f"{subject} starts a new episode, so this resume is not exact: {reason}."

@@ -21,7 +21,7 @@ from rltf.state import Stateful
 
 
 class Learner(Stateful, ABC):
-    """A round calls `can_learn`, then `collect` and `learn` side by side, and then `hand_over`.
+    """A round calls `begin_round`, then `collect` and `learn` side by side, and then `hand_over`.
 
     Attributes named in `saved` are checkpointed.
     """
@@ -41,8 +41,8 @@ class Learner(Stateful, ABC):
         self.recordings: list[tuple[str, dict[str, np.ndarray]]] = []  # by name; written after each hand-over
 
     @abstractmethod
-    def can_learn(self, collector: Collector) -> bool:
-        """Return whether the train thread has work in this round."""
+    def begin_round(self, collector: Collector) -> bool:
+        """Fix the data that this round learns from, and return whether the train thread has work in it."""
 
     def collect(self, collector: Collector, thread: TrainThread) -> None:
         """On the env thread: take the round's steps."""

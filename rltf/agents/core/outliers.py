@@ -24,7 +24,7 @@ class OutlierWarnings:
         """Check the rows that were stored after `step`. The running statistics must already include them."""
         if len(self._named) >= MAX_WARNINGS or not rows:
             return
-        reward, end = (column.ravel() for column in store.effects_of(rows.start, rows.stop))
+        reward, end = (column.ravel() for column in store.rewards_and_ends(rows.start, rows.stop))
         # Until the reward limit has seen three large rewards, the usual size is taken from these rows.
         usual = rewards and (rewards.largest[0] or np.sort(np.abs(reward))[-RECURRING:][0])
         cells = np.flatnonzero(np.abs(reward) > RewardLimit.PRIZE_CAP * usual)[:1].tolist() if usual else []

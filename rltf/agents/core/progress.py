@@ -40,7 +40,7 @@ class Progress(Stateful):
         """Estimate the run's step inside a round from this rank's `own_steps`, assuming that all ranks keep pace."""
         return self.step + (own_steps - self.own_steps) * self._ranks.size
 
-    def for_the_run(self, episode: Episode) -> Episode:
+    def across_ranks(self, episode: Episode) -> Episode:
         """Return one of this round's episodes with its step and its environment index counted over all ranks."""
         ranks = self._ranks
         if ranks.size == 1:

@@ -136,7 +136,7 @@ class Training:
         collector.take_steps()  # Drop any that a failed round left.
         try:
             with envs.own_random(), self._clock_saves.round():
-                learn = learner.learn if learner.can_learn(collector) else None
+                learn = learner.learn if learner.begin_round(collector) else None
                 thread.run_round(learn, lambda: learner.collect(collector, thread), learner.streamed_chunks)
         except KeyboardInterrupt as interrupt:
             if not self._signals.stopping_cleanly or thread.failed or self._ranks.size > 1:
@@ -196,7 +196,7 @@ class Training:
     def _hand_over(self) -> list[Episode]:
         """End a round: count all ranks' steps, publish the updates, and log and return the finished episodes."""
         envs, progress = self._environments.training, self._progress
-        own_episodes = [progress.for_the_run(episode) for episode in envs.finished]
+        own_episodes = [progress.across_ranks(episode) for episode in envs.finished]
         counts, finished = zip(*self._ranks.gather((envs.steps, own_episodes)), strict=True)
         self._publish(range(progress.step, sum(counts)))
         progress.step, progress.own_steps, self._round_unfinished, envs.finished = sum(counts), envs.steps, False, []

@@ -113,7 +113,7 @@ class ReplayLearner(Learner):
     def whole_updates_owed(self) -> int:
         return self.owed[0] // self.owed[1]
 
-    def can_learn(self, collector: Collector) -> bool:
+    def begin_round(self, collector: Collector) -> bool:
         self.memory.publish()  # The buffer may have been restored or cut since the hand-over published it.
         self._drawn_all = False
         if self.memory.reader.reward_bounds != self.reward_limit.bounds:
@@ -155,7 +155,7 @@ class ReplayLearner(Learner):
     def update_normalizers(self, rows: range) -> None:
         """At the hand-over, update the normalisers with the round's rows."""
         first = rows.start if self.limit_covers_buffer else self.store.first
-        reward, end = self.store.effects_of(first, rows.stop)
+        reward, end = self.store.rewards_and_ends(first, rows.stop)
         self.reward_limit.track(reward, end == TERMINATED)
         self.limit_covers_buffer = True
         if self.encoder.normalizes:
@@ -173,7 +173,9 @@ class ReplayLearner(Learner):
         row = {"prioritized_beta": self._beta.value(self.run.progress.step)} if self.config.prioritized else {}
         if self.reference is not None:
             store = self.store
-            cells = store.cells(max(store.first_whole, store.head - RECENT_STEPS), store.head).ravel()[-RECENT_STEPS:]
+            cells = store.cells(max(store.first_readable, store.head - RECENT_STEPS), store.head).ravel()[
+                -RECENT_STEPS:
+            ]
             row["recent_q_mean"] = self._mean_q(store.stacks(cells), store.actions(cells)) if store.head else math.nan
             reference = Transitions(self.actor.inputs(self.reference[0]), self.reference[1], None, None, None)
             row |= {name: float(value) for name, value in self.model.statistics(reference).items()}

@@ -130,11 +130,11 @@ class RolloutLearner(PolicyGradientLearner):
         self._rows_to_learn = range(0)  # the first rows of the rollouts to learn from in this round
         self._first_row = 0  # of the rollout that this round collects
 
-    def can_learn(self, collector: Collector) -> bool:
+    def begin_round(self, collector: Collector) -> bool:
         if self.config.realtime:
             return self._can_learn_on_hardware(collector)
         collector.store_next_frames()  # A restored buffer lacks the frame after its last step.
-        head, rows, oldest = self.store.head, self._rows, max(self.rows_learned, self.store.first_whole)
+        head, rows, oldest = self.store.head, self._rows, max(self.rows_learned, self.store.first_readable)
         self.streamed_chunks = 0 if self.config.overlap else len(self._chunks(rows))
         if self.config.overlap and head - rows >= oldest:
             self._first_row, self._rows_to_learn = head, range(head - rows, head, rows)
@@ -218,7 +218,7 @@ class RolloutLearner(PolicyGradientLearner):
 
     def _can_learn_on_hardware(self, collector: Collector) -> bool:
         oldest_safe = self.store.head - self.config.round_rows - self._rows  # that this round leaves whole
-        self.rows_learned = max(self.rows_learned, self.store.first_whole, oldest_safe)
+        self.rows_learned = max(self.rows_learned, self.store.first_readable, oldest_safe)
         self.streamed_chunks = 0 if self.config.overlap or collector.in_episode else 1
         self._rows_to_learn = self._whole_rollouts(self.store.head - 1)  # The newest step lacks the frame after it.
         return bool(self.streamed_chunks or self._rows_to_learn)
