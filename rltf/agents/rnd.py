@@ -9,12 +9,12 @@ import numpy as np
 
 from rltf.agents.core.collector import Collector
 from rltf.agents.core.explorer import RunContext
+from rltf.agents.discoveries import Discoveries, EpisodeRecorder
 from rltf.agents.families.on_policy import RolloutLearner, RolloutResult
 from rltf.agents.families.policy_gradient import StochasticExplorer
 from rltf.agents.ppo import AgentPPO, PPOConfig
-from rltf.agents.rnd_parts.discoveries import Discoveries, EpisodeRecorder
-from rltf.agents.rnd_parts.ego import EgoSettings
 from rltf.distributed import world
+from rltf.envs.ego import EgoSettings
 from rltf.envs.episodes import Episode
 from rltf.errors import UsageError, label
 from rltf.memory import Memory

@@ -13,7 +13,7 @@ from rltf.errors import UsageError
 from rltf.networks import TensorOps, Weights
 from rltf.optimizers.network_optimizer import NetworkOptimizer, apply_gradients
 from rltf.schedules import Schedule
-from rltf.state import Registry, State, is_peak, is_stateful
+from rltf.state import Registry, State, is_peak, is_plain, is_stateful
 
 Metrics = dict[str, Any]
 
@@ -93,9 +93,9 @@ class Trainable(ABC):
                 for name, part in self._parts().items()
             }
 
-    def load_state_dict(self, state: State, networks_only: bool = False) -> list[str]:
-        """Load the state, and return the names of the parts that it lacks: format 1 saved only direct attributes."""
-        unsaved = [name for name in self._parts() if name not in state and not name.isidentifier()]
+    def load_state_dict(self, state: State, networks_only: bool = False, format_1: bool = False) -> list[str]:
+        """Load the state. `format_1` saved only direct attributes, so then return the names of the parts it lacks."""
+        unsaved = [name for name in self._parts() if format_1 and name not in state and not name.isidentifier()]
         for name, part in self._parts().items():
             if name in unsaved or (networks_only and (isinstance(part, NetworkOptimizer) or part is self.updates)):
                 continue
@@ -120,5 +120,7 @@ class Trainable(ABC):
 
 
 def _walk(container: Any, path: str = "") -> Iterator[tuple[str, Any]]:
-    for key, item in container.items() if isinstance(container, dict) else enumerate(container):
+    """Yield every item of nested containers with its path. A key that is an object is replaced by its position."""
+    for index, (key, item) in enumerate(container.items() if isinstance(container, dict) else enumerate(container)):
+        key = key if is_plain(key) else f"#{index}"
         yield from _walk(item, f"{path}{key}/") if isinstance(item, dict | list | tuple) else [(f"{path}{key}", item)]

@@ -69,7 +69,9 @@ def retrace(batch: Segments, q: tf.Tensor, next_value: tf.Tensor, trace: tf.Tens
 class DuelingNetwork(PolicyNetwork):
     """The stochastic dueling network (section 5.1): the critic gives V, and more layers an action's advantage A."""
 
-    def __init__(self, settings: Any, architecture: Architecture, actions: ActionSpec, critic_outputs: int) -> None:
+    def __init__(
+        self, settings: ACERSettings, architecture: Architecture, actions: ActionSpec, critic_outputs: int
+    ) -> None:
         super().__init__(settings, architecture, actions, critic_outputs)
         start, widths = self.layout.size, (self.features, *(settings.hidden or [ADVANTAGE_WIDTH]), 1)
         self.advantage = Layers(self.layout, "advantage/", widths, architecture.style, action_dim=actions.size)

@@ -72,6 +72,7 @@ class Model(Trainable):
         self.observations, self.action_spec = observations, actions
         self._opt_confs, self._rng = opt_confs or {}, architecture.streams.generator("weights")
         self._policy_network: Network | None = None
+        self.policy_architecture = architecture  # as of `policy_weights`, since a model may change it between networks
         with plan.on_device():
             super().__init__(plan)
             self.build()
@@ -116,6 +117,7 @@ class Model(Trainable):
     def policy_weights(self, network: Network | None = None) -> Weights:
         """Make weights for the network of `policy_type`, or for a `network` that only adds heads to that."""
         self._policy_network = network or self.policy_type.network(self.settings, self.architecture, self.action_spec)
+        self.policy_architecture = self.architecture
         return self.weights(self._policy_network)
 
     @property

@@ -74,6 +74,7 @@ class Samples(NamedTuple):
 class OnPolicyModel(PolicyGradientModel):
     """Computes a rollout's advantages and returns, and trains on its minibatches. A subclass supplies `loss`."""
 
+    settings: OnPolicySettings
     stream_count = 1
 
     def build(self) -> None:

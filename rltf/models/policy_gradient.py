@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Collection, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -37,6 +37,10 @@ class PolicyGradientSettings(ModelSettings):
         64, "width of the recurrent cell", ge=1, needs={"recurrent": ["gru", "lstm"]}, fixed="network", sizes="width"
     )
 
+    if TYPE_CHECKING:  # `AgentConfig` declares these settings, and every config inherits from it.
+        gamma: float
+        clip_rewards: bool
+
     def weight_count(self, inputs: int) -> int:
         if self.recurrent == "none":
             return 2 * mlp_weight_count(inputs, self.hidden)
@@ -49,7 +53,7 @@ class PolicyGradientSettings(ModelSettings):
 
 
 class PolicyGradientModel(Model):
-    settings: Any
+    settings: PolicyGradientSettings
     policy_type = StochasticPolicy
 
     def build_policy(self, critic_outputs: int, network_type: type[PolicyNetwork] = PolicyNetwork) -> None:
@@ -58,6 +62,8 @@ class PolicyGradientModel(Model):
         self.architecture = dataclasses.replace(self.architecture, style=style)
         network = network_type(settings, self.architecture, self.action_spec, critic_outputs)
         self.network = self.acting = self.policy_weights(network)
+        if type(self).distribution is not PolicyGradientModel.distribution:  # The policy must act with it too.
+            self.network.network.distribution, self._policy_network = self.distribution, None
         self.opt = self.optimizer("total", self.network, settings.lr, keyword="opt_conf")
         self.ent_coef = self.scheduled("ent_coef", settings.ent_coef)
         self.reward_scale = RewardNormalizer(settings.gamma, settings.normalize_rewards, settings.clip_rewards)
@@ -71,7 +77,7 @@ class PolicyGradientModel(Model):
                 weights.load_state_dict(params | {name: np.full_like(params[name], np.log(self.settings.initial_std))})
 
     def distribution(self, ops: Ops, statistics: Array) -> Categorical | Gaussian:
-        return self.network.network.distribution(ops, statistics)
+        return PolicyNetwork.distribution(self.network.network, ops, statistics)
 
     def log_densities(self, obs: Inputs, action: tf.Tensor) -> tf.Tensor:
         return Gaussian(self.ops, self.network(obs).policy()).log_densities(action)

@@ -41,6 +41,8 @@ class PPO(OnPolicyModel):
     outliers capped. With `overlap`, a policy older than pi_old took the steps, so advantages get importance weights.
     """
 
+    settings: PPOSettings
+
     def build(self) -> None:
         super().build()
         self.clip_range = self.scheduled("clip_range", self.settings.clip_range)

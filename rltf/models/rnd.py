@@ -70,6 +70,7 @@ class Embedding(Network):
 
 
 class RND(PPO):
+    settings: RNDSettings
     stream_count = 2
 
     def build(self) -> None:

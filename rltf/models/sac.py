@@ -52,14 +52,17 @@ class SAC(ActorCritic):
         """Eq. 3: V(s) = Q(s, a) - alpha log pi(a | s), with the minimum of the two critics (section 6)."""
         return self.returns.denormalize(tf.reduce_min(q, axis=1)) - tf.exp(self.log_temperature()) * log_prob
 
+    def next_value(self, batch: Transitions) -> tf.Tensor:
+        """V(s') by the target critics, with one action sampled from the current policy."""
+        next_action, log_prob = self.sample(batch.next_obs, batch.noise[:, 0])
+        return self.soft_value(self.target_critic(batch.next_obs, next_action), log_prob)
+
     def critic_loss(self, batch: Transitions) -> tf.Tensor:
         """Eq. 5 without its factor of 1/2: the mean of (Q(s, a) - target)^2, summed over the two critics.
 
         `batch.discount` is gamma (to the power of n, for n-step returns), or 0 after a terminal step.
         """
-        next_action, log_prob = self.sample(batch.next_obs, batch.noise[:, 0])
-        next_value = self.soft_value(self.target_critic(batch.next_obs, next_action), log_prob)
-        target = self.settings.reward_scale * batch.reward + batch.discount * next_value
+        target = self.settings.reward_scale * batch.reward + batch.discount * self.next_value(batch)
         target = self.clip_and_normalize(tf.stop_gradient(target))  # Both are off by default.
         q = self.critic(batch.obs, batch.action)
         self.report_q(q)

@@ -7,6 +7,7 @@ import numpy as np
 from rltf.exploration import epsilon_greedy
 from rltf.networks import MLP, Architecture, Array, Inputs, Network, Ops, Params
 from rltf.policies.policy import Policy
+from rltf.policies.settings import GreedySettings
 from rltf.schedules import run_schedule
 from rltf.spaces import MASK, ActionSpec, Frames
 
@@ -14,7 +15,7 @@ from rltf.spaces import MASK, ActionSpec, Frames
 class QNetwork(Network):
     """Returns [batch, action_dim, quantiles], whose mean over the last axis is Q. Plain DQN has one quantile."""
 
-    def __init__(self, settings: Any, architecture: Architecture, actions: ActionSpec) -> None:
+    def __init__(self, settings: GreedySettings, architecture: Architecture, actions: ActionSpec) -> None:
         self._dueling, self._shape = settings.dueling, (-1, actions.size + settings.dueling, settings.quantiles)
         self._mlp = MLP(architecture, settings.hidden, self._shape[1] * self._shape[2])
         self.layout = self._mlp.layout
@@ -29,7 +30,7 @@ class QNetwork(Network):
 
 
 class GreedyPolicy(Policy):
-    settings: Any
+    settings: GreedySettings
     network = staticmethod(QNetwork)
 
     @staticmethod

@@ -84,6 +84,7 @@ class Policy:
 
     Attributes:
         step: the step of the run that its parameters are from, at which noise schedules are evaluated.
+        user_predict: whether the agent overrides `predict`, so that this policy alone would act differently.
         user_sampler: a user's function that replaces `sample_actions`.
     """
 
@@ -96,7 +97,7 @@ class Policy:
         rng: np.random.Generator,
     ) -> None:
         self.settings, self.observations, self.actions, self.actor = settings, observations, actions, actor
-        self.step, self._rng = 0, rng
+        self.step, self._rng, self.user_predict = 0, rng, False
         self.user_sampler: Sample | None = None
 
     @staticmethod

@@ -2,13 +2,9 @@
 
 from typing import Protocol
 
-from rltf.networks.ops import Activation
-
 
 class PolicySettings(Protocol):
     hidden: tuple[int, ...]
-    activation: Activation
-    layer_norm: bool
     obs_hist_len: int
     normalize_observations: bool
     observation_range: float
@@ -19,3 +15,21 @@ class PolicySettings(Protocol):
 
     @property
     def state_size(self) -> int: ...
+
+
+class TanhSettings(PolicySettings, Protocol):
+    noise_sigma: float | str
+
+
+class GreedySettings(PolicySettings, Protocol):
+    epsilon: float | str
+    dueling: bool
+    quantiles: int
+
+
+class StochasticSettings(PolicySettings, Protocol):
+    initial_std: float
+    recurrent_size: int
+
+    @property
+    def recurrent(self) -> str: ...

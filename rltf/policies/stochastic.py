@@ -12,6 +12,7 @@ from rltf.networks import Architecture, Array, Inputs, Layers, Layout, Network, 
 from rltf.networks.cells import CELLS
 from rltf.networks.layers import Params, constant
 from rltf.policies.policy import Policy
+from rltf.policies.settings import StochasticSettings
 from rltf.spaces import ActionSpec, Frames, batch_size
 from rltf.spaces.structure import choice_starts
 
@@ -19,7 +20,9 @@ from rltf.spaces.structure import choice_starts
 class PolicyNetwork(Network):
     """The policy and the critic have separate hidden layers, and share the torso and any recurrent cell."""
 
-    def __init__(self, settings: Any, architecture: Architecture, actions: ActionSpec, critic_outputs: int = 0) -> None:
+    def __init__(
+        self, settings: StochasticSettings, architecture: Architecture, actions: ActionSpec, critic_outputs: int = 0
+    ) -> None:
         style, self.layout, self.actions = architecture.style, Layout(), actions
         self.torso = architecture.torso(self.layout, "")
         self.features, self.cell, self.log_std = self.torso.features, None, None

@@ -1,5 +1,6 @@
 """Describes a policy for a checkpoint, and builds it again from one without its model."""
 
+import dataclasses
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,13 +29,15 @@ def describe_policy(policy: Policy, weights: str, architecture: Architecture) ->
     `weights` is the key of the acting network in the model's state.
     """
     kind = next((name for name, known in POLICY_TYPES.items() if known is type(policy)), None)
-    if kind is None or policy.user_sampler or type(policy.actions).__module__ != ActionSpec.__module__:
+    user_actions = type(policy.actions).__module__ != ActionSpec.__module__
+    if kind is None or user_actions or policy.user_sampler or policy.user_predict:
         return None
     names = sorted({*getattr(policy.settings, "__class_vars__", ()), "state_size"})
     constants = {name: getattr(policy.settings, name) for name in names}
     return {
         "type": kind,
         "weights": weights,
+        "style": dataclasses.asdict(architecture.style),
         "torso": {"bottleneck": architecture.bottleneck, "attention": architecture.attention},
         "view": next((leaf.path[0] for leaf in policy.observations.leaves if leaf.view), None),
         "constants": {name: value for name, value in constants.items() if is_plain(value)},
@@ -49,7 +52,7 @@ def restore_policy(state: State, settings: Any = None) -> Policy:
     observations = observation_spec(settings, observation_space, action_space, described["view"])
     encoder, actions, kind = Encoder(observations, settings), any_actions(action_space), POLICY_TYPES[described["type"]]
     encoder.load_state_dict(state["encoder"])
-    style = Style(settings.activation, settings.layer_norm)
+    style = Style(**described["style"])
     network = kind.network(settings, Architecture(encoder.shape, style, streams, **described["torso"]), actions)
     actor = Actor(encoder, network, network.layout.join(state["model"][described["weights"]]), kind.best_action)
     policy = kind(settings, observations, actions, actor, streams.generator("predict"))

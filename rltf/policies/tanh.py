@@ -7,15 +7,16 @@ import numpy as np
 from rltf.formulas import SquashedGaussian
 from rltf.networks import MLP, Architecture, Array, Inputs, Network, Ops
 from rltf.policies.policy import Policy
+from rltf.policies.settings import TanhSettings
 from rltf.schedules import run_schedule
 from rltf.spaces import ActionSpec, Frames, batch_size
 
 
 class TanhPolicy(Policy):
-    settings: Any
+    settings: TanhSettings
 
     @staticmethod
-    def network(settings: Any, architecture: Architecture, actions: ActionSpec) -> Network:
+    def network(settings: TanhSettings, architecture: Architecture, actions: ActionSpec) -> Network:
         return MLP(architecture, settings.hidden, actions.size)
 
     @staticmethod
@@ -30,7 +31,7 @@ class TanhPolicy(Policy):
 
 class SquashedGaussianPolicy(TanhPolicy):
     @staticmethod
-    def network(settings: Any, architecture: Architecture, actions: ActionSpec) -> Network:
+    def network(settings: TanhSettings, architecture: Architecture, actions: ActionSpec) -> Network:
         return MLP(architecture, settings.hidden, 2 * actions.size)
 
     @staticmethod

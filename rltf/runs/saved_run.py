@@ -9,6 +9,8 @@ from rltf.runs.config_file import ConfigFile
 from rltf.runs.directory import CONFIG, RunDirectory
 from rltf.runs.migrations import FORMAT_VERSION
 
+SAMPLING = {"noise_sigma", "epsilon", "initial_std"}  # An edit of config.toml changes a policy only by these settings.
+
 
 class SavedRun:
     """A run's newest (or best) checkpoint and its config file.
@@ -59,7 +61,10 @@ class SavedRun:
         """Whether `restore_policy` can build the run's policy, which then needs none of the user's code."""
         assert self.checkpoint
         custom = ":" in self.config.agent or {"model_type", "network"} & set(self.config.objects)
-        return bool(self.checkpoint.state["policy"]) and not (self.checkpoint.version == 1 and custom)
+        edited = any(
+            self.config.settings.get(name, was) != was for name, was in self.recorded.items() if name in SAMPLING
+        )
+        return bool(self.checkpoint.state["policy"]) and not edited and not (self.checkpoint.version == 1 and custom)
 
     def pin(self, path: Path) -> None:
         """Copy the checkpoint, without its buffer, so that several runs start from it even if this run trains on."""

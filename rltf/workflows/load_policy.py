@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from rltf.errors import UsageError
 from rltf.policies.policy import Policy
 from rltf.policies.stored import restore_policy
 from rltf.runs.saved_run import SavedRun
@@ -27,4 +28,6 @@ def load_policy(path: str | Path, best: bool = False, **objects: Any) -> Policy:
     from rltf.workflows.load import open_agent
 
     with open_agent(saved, **objects) as agent:
+        if agent.policy.user_predict:
+            raise UsageError(f"{type(agent).__name__} has a predict of its own, which a policy lacks; use rltf.load")
         return agent.policy

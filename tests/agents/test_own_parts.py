@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 
 import rltf
-from rltf.agents import AgentDQN, OffPolicyAgent
+from rltf.agents import AgentDQN, AgentPPO, OffPolicyAgent
 from rltf.backend import tf
-from rltf.models import Model
+from rltf.models import DQN, PPO, Model
 from rltf.networks import MLP
+from rltf.runs.migrations import migrate
+from rltf.runs.serialize import unpack
 from rltf.spaces import DiscreteActions
 from rltf.state import same_state
-from tests.support import assert_same_run, make, reload
+from tests.support import ROOT, assert_same_run, make, reload
 
 
 class Hidden:
@@ -84,6 +86,47 @@ def test_a_built_in_agents_exploration_can_be_overridden_and_called():
 def test_a_part_that_format_1_left_out_starts_afresh_and_is_named():
     model = make(AgentEnsemble).model
     state = {name: part for name, part in model.state_dict().items() if name != "members/1"}
-    assert model.load_state_dict(state) == ["members/1"]
+    assert model.load_state_dict(state, format_1=True) == ["members/1"]
+    with pytest.raises(rltf.UsageError, match="members/1"):
+        model.load_state_dict(state)
     with pytest.raises(rltf.UsageError, match="acting"):
-        model.load_state_dict({name: part for name, part in state.items() if name != "acting"})
+        model.load_state_dict({name: part for name, part in state.items() if name != "acting"}, format_1=True)
+
+
+def test_parts_in_a_dict_keyed_by_objects_are_restored():
+    class Keyed(DQN):
+        def build(self):
+            super().build()
+            self.extra = {Hidden(): self.weights(MLP(self.architecture, (), 1)), Hidden(): tf.Variable(0.0)}
+
+    agent = make(AgentDQN, model_type=Keyed)
+    network, variable = agent.model.extra.values()
+    network.variable.assign(2 * network.variable), variable.assign(3)
+    agent.save("run")
+    loaded, loaded_variable = rltf.load("run", model_type=Keyed).model.extra.values()
+    assert same_state(loaded.state_dict(), network.state_dict()) and loaded_variable == 3
+
+
+def test_a_models_own_distribution_is_the_one_that_acts():
+    class Biased(PPO):
+        def distribution(self, ops, statistics):
+            return super().distribution(ops, statistics + np.float32([0, 50]))
+
+    agent = make(AgentPPO, "CartPole-v1", model_type=Biased)
+    agent.save("run")
+    assert agent.predict(np.zeros((50, 4)), deterministic=False)[0].tolist() == [1] * 50
+    with pytest.raises(rltf.UsageError, match="model_type"):
+        rltf.load_policy("run")
+
+
+@pytest.mark.parametrize("name, part", [("explore", "explorer"), ("hand_over", "learner"), ("act", "policy")])
+def test_a_method_that_nothing_would_call_is_refused(name, part):
+    with pytest.raises(rltf.UsageError, match=f"Mine.{name} .* {part}"):
+        type("Mine", (AgentDQN,), {name: print})
+
+
+def test_an_agents_own_attribute_of_format_1_stays_its_own_whatever_its_name():
+    folder = max((ROOT / "tests/runs/format_1/dqn/checkpoints").glob("0*"))
+    state = unpack((folder / "state.json").read_bytes(), (folder / "arrays.npz").read_bytes())
+    state["agent"] |= {"recorder": 1, "noises": 2, "replay_rng": 3}
+    assert migrate(state, 1)["agent"] == {"recorder": 1, "noises": 2, "replay_rng": 3}

@@ -12,8 +12,8 @@ import rltf
 from bench.envs import Drift
 from rltf import UsageError
 from rltf.agents import AgentRND
-from rltf.agents.rnd_parts.ego import EgoView
 from rltf.envs.atari import make_atari
+from rltf.envs.ego import EgoView
 from rltf.state import same_state
 from tests.support import Walk, assert_same_run, make, read_csv, record, reload, walk_for
 

@@ -10,9 +10,9 @@ from gymnasium import spaces
 
 from rltf import RunError
 from rltf.agents import AGENTS, AgentACER, AgentDDPG, AgentDQN, AgentPPO, AgentRND, AgentSAC
-from rltf.agents.rnd_parts.ego import EgoView
 from rltf.backend import tf
 from rltf.cli import main
+from rltf.envs.ego import EgoView
 from rltf.workflows import standalone
 from rltf.workflows.export import export
 from tests.support import Masked, Walk, actions_for, make, own, run_python

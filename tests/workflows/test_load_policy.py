@@ -1,4 +1,6 @@
+import dataclasses
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -52,3 +54,39 @@ def test_a_policy_made_of_the_users_code_needs_that_code():
     obs = np.random.default_rng(0).normal(size=(20, 2))
     worst = np.argmin([agent.q_value(obs, np.full(20, action)) for action in range(3)], axis=0)
     assert rltf.load_policy("run", model_type=Contrary).predict(obs)[0].tolist() == worst.tolist()
+
+
+@pytest.mark.parametrize("style", [{"batch_norm": True}, {"activation": "tanh"}], ids=str)
+def test_a_models_own_style_of_layers_is_rebuilt(style):
+    class Styled(DQN):
+        def build(self):
+            usual = self.architecture
+            self.architecture = dataclasses.replace(usual, style=dataclasses.replace(usual.style, **style))
+            super().build()
+            self.architecture = usual
+
+    agent = make(AgentDQN, model_type=Styled)
+    agent.save("run")
+    stacks = {"obs": np.random.default_rng(0).normal(size=(5, 1, 2)).astype(np.float32)}
+    ours, theirs = (x.actor.act(stacks, lambda ops, q, obs: q) for x in (rltf.load_policy("run"), agent))
+    assert np.array_equal(ours, theirs)
+
+
+def test_an_edited_config_changes_the_policys_random_actions():
+    make(AgentDQN, epsilon=1.0).save("run")
+    config = Path("run/config.toml")
+    config.write_text(config.read_text().replace("epsilon = 1.0", "epsilon = 0.0"))
+    assert len(set(rltf.load_policy("run").predict(np.zeros((50, 2)), deterministic=False)[0])) == 1
+
+
+class AgentMute(AgentDQN):
+    def predict(self, *arguments, **keywords):
+        return 0, None
+
+
+def test_an_agent_with_its_own_predict_is_not_passed_off_as_its_policy():
+    make(AgentMute).save("run")
+    with pytest.raises(rltf.UsageError, match="import"):
+        rltf.load_policy("run")
+    with pytest.raises(rltf.UsageError, match="predict of its own"):
+        rltf.load_policy("run", agent_type=AgentMute)

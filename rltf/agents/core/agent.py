@@ -41,6 +41,13 @@ from rltf.spaces import ContinuousActions, Frames, MultiDiscreteActions, batch_s
 from rltf.state import Stateful
 from rltf.streams import RandomStreams
 
+_PART_METHODS = {
+    "policy (the model's policy_type)": "act probabilities",
+    "explorer (see build_explorer)": "explore end_episode",
+    "learner (see build_learner)": "begin_round can_learn collect learn hand_over take_in after_episodes "
+    "after_evaluation forget_experience statistics",
+}
+
 
 class Agent(Stateful, ABC):
     """Builds a model, a policy, a memory, an explorer and a learner, and joins them to environments and a directory.
@@ -64,6 +71,12 @@ class Agent(Stateful, ABC):
     model_type: ClassVar[type[Model]]
     action_type: ClassVar[Any]  # makes an ActionSpec from a space
     object_names: ClassVar[tuple[str, ...]] = ("model_type", "network")  # keywords that take Python objects
+
+    def __init_subclass__(cls) -> None:
+        """Refuse a method that only a part of an agent has, since nothing would call it here."""
+        for part, names in _PART_METHODS.items():
+            for name in vars(cls).keys() & names.split():
+                raise UsageError(f"{cls.__name__}.{name} would never be called: it belongs in the agent's {part}")
 
     def __init__(
         self,
@@ -232,7 +245,8 @@ class Agent(Stateful, ABC):
     def __reduce__(self) -> NoReturn:
         raise UsageError(
             "an agent cannot be pickled or copied, since it holds environments, files and TensorFlow's functions. "
-            "Write it with agent.save(DIR) and make each copy with rltf.load(DIR), or pickle agent.policy to act with"
+            "Write it with agent.save(DIR) and make each copy with rltf.load(DIR). "
+            "agent.policy can be pickled, unless it calls a method of your own agent or model"
         )
 
     @property
@@ -290,6 +304,7 @@ class Agent(Stateful, ABC):
             acting = model.acting
             self.actor = Actor(self.encoder, acting.network, acting.variable.numpy(), best_action, model.plan)
         self.policy: Policy = model.policy_type(config, *spaces, self.actor, self.streams.generator("predict"))
+        self.policy.user_predict = type(self).predict is not Agent.predict
         run = RunContext(self.policy, self.progress, self.streams, self.monitor.statistics, console.note)
         self.learner = self.build_learner(run)
         self.explorer = self.build_explorer(run)

@@ -19,6 +19,7 @@ from rltf.memory import Store
 from rltf.monitoring.monitor import Monitor
 from rltf.monitoring.tensorboard import TensorBoard
 from rltf.policies.stored import describe_policy
+from rltf.runs.checkpoints import Checkpoint
 from rltf.runs.directory import TENSORBOARD, RunDirectory
 from rltf.runs.saved_run import SavedRun
 from rltf.spaces import build_space
@@ -123,7 +124,7 @@ class Archive:
         self._environments.require_compatible(observations, actions, f"the run in {source.directory.given}")
         self._setup.require_fit(state["config"], self._config.fixed_by("network"), source)
         try:
-            self._load_model(state, networks_only=True)
+            self._load_model(source.checkpoint, networks_only=True)
         except UsageError as error:
             raise UsageError(
                 f"the {source.config.agent} run in {source.directory.given} does not serve: {error}"
@@ -136,7 +137,7 @@ class Archive:
         """Load a checkpoint. The buffer, logs and environments are restored only when training or saving needs them."""
         assert saved.checkpoint
         state = saved.checkpoint.state
-        self._load_model(state, networks_only=saved.acting_only)
+        self._load_model(saved.checkpoint, networks_only=saved.acting_only)
         self._progress.load_state_dict(state["training"])
         self._monitor.load_state_dict(state["monitor"])
         if not saved.acting_only:
@@ -339,8 +340,9 @@ class Archive:
             if not all(np.isfinite(values).all() for values in tf.nest.flatten(part) if isinstance(values, np.ndarray)):
                 raise RunError(f"at step {step}, the model's {name} holds a NaN or infinite number; it was not saved")
         file, policy = self._setup.config_file(), None
-        if self._model.acts_as_its_policy_type:
-            policy = describe_policy(self._policy, self._model.name_of(self._model.acting), self._model.architecture)
+        if self._model.acts_as_its_policy_type and self._model.settings is self._config:
+            weights = self._model.name_of(self._model.acting)
+            policy = describe_policy(self._policy, weights, self._model.policy_architecture)
         return {
             "step": step,
             "ranks": self._ranks.size,
@@ -358,8 +360,9 @@ class Archive:
             "monitor": self._monitor.state_dict(),
         }
 
-    def _load_model(self, state: State, networks_only: bool) -> None:
-        if unsaved := self._model.load_state_dict(state["model"], networks_only):
+    def _load_model(self, checkpoint: Checkpoint, networks_only: bool) -> None:
+        state = checkpoint.state
+        if unsaved := self._model.load_state_dict(state["model"], networks_only, format_1=checkpoint.version == 1):
             self._note(
                 f"The checkpoint has nothing for these parts of the model, which start afresh: {', '.join(unsaved)}."
             )

@@ -1,1 +1,0 @@
-"""The parts of RND besides its model: the ego view, and the record of its discoveries."""
