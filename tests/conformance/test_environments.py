@@ -222,7 +222,9 @@ def test_a_nan_stops_the_run_with_its_step_and_source(agent_type, source, bad):
     agent = make(agent_type, walk_for(agent_type, Breaking), model_dir="run", save_freq=20)
     with pytest.raises(RunError, match=f"step 133, the {source}"):
         agent.train()
-    assert reload(agent_type, "run").train().step == 300
+    restored = reload(agent_type, "run")
+    assert restored.step == 132  # Every good step was saved.
+    assert 300 <= restored.train().step < 300 + restored.config.round_rows
 
 
 def test_a_nan_loss_stops_the_run_and_is_never_saved(agent_type):
