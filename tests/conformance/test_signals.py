@@ -118,7 +118,8 @@ def newest_row(cue):
 
 def cell_codes(cue):
     grid = np.ones((36, 36), np.uint8)
-    grid[(slice(12), slice(-12, None))[cue]] = 3
+    corner = (8, 24)[cue]
+    grid[corner : corner + 3, corner : corner + 3] = 3
     return grid
 
 
