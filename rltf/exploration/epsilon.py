@@ -15,8 +15,9 @@ def epsilon_greedy(
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Each environment takes a random action with probability `epsilon`. If all do, the network is not run."""
-    explores = [chance < epsilon for chance in rng.random(batch_size(stacks)).tolist()]
-    if not any(explores):
+    count = batch_size(stacks)
+    chances = [rng.random()] if count == 1 else rng.random(count).tolist()  # The same draw, in half the time.
+    if min(chances) >= epsilon:
         return greedy(stacks)
     random = actions.uniform(rng, stacks)
-    return random if all(explores) else np.where(explores, random, greedy(stacks))
+    return random if max(chances) < epsilon else np.where(np.less(chances, epsilon), random, greedy(stacks))

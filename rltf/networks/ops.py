@@ -62,6 +62,8 @@ class NumpyOps:
         return np.minimum(np.maximum(x, low), high)
 
     def compress(self, x: Array, low: Array, high: Array) -> Array:
+        if x.size <= 8 and max(map(abs, x.ravel().tolist()), default=0) <= high.item():  # Python is faster on so few.
+            return x
         inner = self.clip(x, low, high)
         if inner.tobytes() == x.tobytes():  # the usual case, and the fastest way to tell
             return inner

@@ -141,7 +141,8 @@ class RewardLimit(RunningPeak):
 
     def track(self, reward: np.ndarray, terminated: np.ndarray) -> None:
         """Add steps, [time, environment]. If most steps are terminal, a terminal reward is not taken for a goal."""
-        self.update(reward, trusted=0.0 if terminated.mean() > 0.5 else float(reward.max(where=terminated, initial=0)))
+        if world().size > 1 or np.abs(reward).max() > self.largest[0]:  # Most rounds bring no new peak.
+            self.update(reward, 0.0 if terminated.mean() > 0.5 else float(reward.max(where=terminated, initial=0)))
 
     @property
     def bounds(self) -> tuple[float, float]:
