@@ -283,6 +283,9 @@ class Store:
 
     def _writing_at(self, group: range | None, back: int = 0) -> tuple[int, slice]:
         """Return the row that a group is writing, minus `back`, and the slice of the columns that holds its cells."""
+        if self.n_envs == 1:  # This runs three times in each step.
+            start = (self.head - back) % self.capacity
+            return self.head - back, slice(start, start + 1)
         group = group or range(self.n_envs)
         already_on_next_row = group.stop <= self._completed
         row = self.head + already_on_next_row - back

@@ -123,8 +123,8 @@ class Training:
         last_step = target + self._config.longest_overrun(target)
 
         def should_stop() -> bool:
-            if thread.failed or not on_hardware:
-                return thread.failed
+            if (failed := thread.failed) or not on_hardware:
+                return failed
             self._clock_saves.after_step(envs)
             return self._signals.received is not None or envs.steps >= last_step
 
