@@ -72,5 +72,5 @@ def test_a_long_episode_on_hardware_is_saved_while_it_runs(agent_type):
     killed = reload(agent_type, "killed", walk_for(agent_type, limit=10, wall=np.inf), model_dir="killed")
     rows = killed.memory.store.export_rows(168, 170)
     assert killed.step == killed.memory.store.head == 170 and rows["end"].tolist() == [RUNNING, TRUNCATED]
-    assert rows["last_frame/obs"][0, 1] == 70
+    assert rows["last/obs/obs"][0, 1] == 70
     assert killed.train().step == 200 and killed.updates >= agent.updates
